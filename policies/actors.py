@@ -1,0 +1,174 @@
+"""Actors: the part of a method that acts, is saved and is exported."""
+
+from enum import Enum, auto
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rl_service.policies.maths.distributions import Gaussian, best_action, one_hot, random_action
+from rl_service.policies.networks.agent import ActorSettings, AgentNetwork, HistorySettings, ObservationEncoder
+from rl_service.policies.networks.layers import MLP
+from rl_service.policies.networks.policy import PolicyNetwork
+from rl_service.policies.networks.recurrent import Carry
+from rl_service.settings import Settings
+from rl_service.specs import TeamSpec
+from rl_service.trajectory import Trajectory
+
+Decision = tuple[Tensor, Carry, dict[str, Tensor]]  # action, next carry, extras
+MIN_ACTION_SCALE = 1e-3
+
+
+class Mode(Enum):
+    GREEDY = auto()  # evaluation and exports
+    SAMPLE = auto()  # from a stochastic policy as it is
+    EXPLORE = auto()  # training: with added noise, and noting the extras that the losses need
+
+
+class Actor(nn.Module):
+    """A whole team's policy: `(observation, mask, carry) → (action, carry, extras)`, on tensors [N, B, ...].
+
+    Continuous actions are in [-1, 1]; whoever sends them to an environment clips them.
+    """
+
+    Settings: ClassVar[type[Settings]] = Settings  # those of the method's settings that are saved with the weights
+    kinds: ClassVar[dict[str, type["Actor"]]] = {}  # by class name, which saved policies record
+    stochastic: ClassVar[bool] = False
+    decentralised = True  # whether each agent's action rests on its own observations alone
+    exploration: Tensor
+
+    def __init_subclass__(cls) -> None:
+        Actor.kinds[cls.__name__] = cls
+
+    def __init__(self, spec: TeamSpec, settings: Any) -> None:
+        super().__init__()
+        self.spec, self.settings = spec, settings
+        self.carry_sizes: dict[str, int] = {}
+        self.register_buffer("exploration", torch.zeros(()))  # ε, or the scale of noise; the method schedules it
+
+    def initial_carry(self, copies: int) -> Carry:
+        """Every episode starts from zeros."""
+        shape, device = (self.spec.size, copies), self.exploration.device
+        return {name: torch.zeros(*shape, size, device=device) for name, size in self.carry_sizes.items()}
+
+    def forward(self, observation: Tensor, mask: Tensor, carry: Carry, mode: Mode = Mode.GREEDY) -> Decision:
+        action, carry, extras = self.decide(observation, mask, carry, mode)
+        if "previous_action" in self.carry_sizes:
+            carry["previous_action"] = self.as_vector(action)
+        return action, carry, extras
+
+    def decide(self, observation: Tensor, mask: Tensor, carry: Carry, mode: Mode) -> Decision:
+        """As `forward`, which adds `previous_action` to the carry."""
+        raise NotImplementedError
+
+    def note_reward(self, carry: Carry, team_reward: np.ndarray) -> None:
+        """Put the last step's team reward [B] into the carry, if this actor reads it."""
+        if "previous_reward" in self.carry_sizes:
+            carry["previous_reward"] = torch.tensor(team_reward, dtype=torch.float32).repeat(self.spec.size, 1)[..., None]
+
+    def as_vector(self, action: Tensor) -> Tensor:
+        return one_hot(action, self.spec.action_size) if self.spec.discrete else action.clamp(-1, 1)
+
+    def with_random_actions(self, action: Tensor, mask: Tensor) -> Tensor:
+        """Each agent takes a uniform legal action with probability ε."""
+        return torch.where(torch.rand(action.shape, device=action.device) < self.exploration, random_action(mask), action)
+
+
+class DeterministicActor(Actor):
+    """The best of the network's action values with ε-greedy exploration, or its tanh with Gaussian noise."""
+
+    Settings = HistorySettings
+
+    def __init__(self, spec: TeamSpec, settings: HistorySettings) -> None:
+        super().__init__(spec, settings)
+        self.network = AgentNetwork(spec, settings, settings.actor_width, "memory" if settings.recurrent else None)
+        self.carry_sizes = self.network.carry_sizes
+
+    def decide(self, observation: Tensor, mask: Tensor, carry: Carry, mode: Mode) -> Decision:
+        output, carry = self.network(observation, carry)
+        action = self.greedy(output, mask)
+        if mode is Mode.EXPLORE and self.spec.discrete:
+            action = self.with_random_actions(action, mask)
+        elif mode is Mode.EXPLORE:
+            action = (action + self.exploration * torch.randn_like(action)).clamp(-1, 1) * mask
+        return action, carry, {}
+
+    def greedy(self, output: Tensor, mask: Tensor) -> Tensor:
+        return best_action(output, mask) if self.spec.discrete else output.tanh() * mask
+
+    def greedy_actions(self, rows: Trajectory) -> Tensor:
+        return self.greedy(self.network.unroll(rows), rows.action_mask)
+
+
+class StochasticActor(Actor):
+    """Samples a categorical or Gaussian policy, and notes the log-probability of the unclipped action."""
+
+    Settings = HistorySettings
+    stochastic = True
+
+    def __init__(self, spec: TeamSpec, settings: HistorySettings) -> None:
+        super().__init__(spec, settings)
+        self.network = PolicyNetwork(spec, settings, "memory")
+        self.carry_sizes = self.network.carry_sizes
+
+    def decide(self, observation: Tensor, mask: Tensor, carry: Carry, mode: Mode) -> Decision:
+        statistics, carry = self.network(observation, carry)
+        policy = self.network.distribution(statistics, mask)
+        if mode is Mode.GREEDY:
+            return policy.mode(), carry, {}
+        action = policy.sample()
+        if mode is Mode.SAMPLE:
+            return action, carry, {}
+        if self.spec.discrete and self.exploration > 0:
+            action = self.with_random_actions(action, mask)
+        return action, carry, {"log_prob": policy.log_prob(action)}
+
+    def greedy_actions(self, rows: Trajectory) -> Tensor:
+        return self.network.policy(rows).mode()
+
+
+class PairedActor(StochasticActor):
+    """An individual policy that acts, and a cooperative one that only keeps its memory up to date for training."""
+
+    def __init__(self, spec: TeamSpec, settings: HistorySettings) -> None:
+        super().__init__(spec, settings)
+        self.cooperative = PolicyNetwork(spec, settings, "cooperative_memory")
+        self.carry_sizes = self.carry_sizes | self.cooperative.carry_sizes
+
+    def decide(self, observation: Tensor, mask: Tensor, carry: Carry, mode: Mode) -> Decision:
+        action, own_carry, extras = super().decide(observation, mask, carry, mode)
+        if mode is Mode.EXPLORE and self.settings.recurrent:
+            own_carry |= self.cooperative(observation, carry)[1]
+        return action, carry | own_carry, extras
+
+
+class SquashedActor(Actor):
+    """Soft actor-critic's policy: tanh of a Gaussian, given an observation and any `context` vectors."""
+
+    Settings: ClassVar[type[Settings]] = ActorSettings
+    stochastic = True
+
+    def __init__(self, spec: TeamSpec, settings: Any, *context_sizes: int) -> None:
+        super().__init__(spec, settings)
+        self.encoder = ObservationEncoder(spec)
+        inputs = [self.encoder.size, *context_sizes]
+        self.network = MLP(inputs, settings.actor_width, 2 * spec.action_size, spec.size, settings.share_weights)
+
+    def gaussian(self, features: Tensor, mask: Tensor | None, *context: Tensor) -> Gaussian:
+        """The policy before its tanh, from encoded observations."""
+        return Gaussian.from_output(self.network(features, *context), MIN_ACTION_SCALE, mask)
+
+    def policy(self, rows: Trajectory) -> Gaussian:
+        return self.gaussian(self.encoder(rows.observation), rows.action_mask, *self.context(rows))
+
+    def context(self, rows: Trajectory) -> list[Tensor]:
+        """The context that the actor had on these rows."""
+        return []
+
+    def decide(self, observation: Tensor, mask: Tensor, carry: Carry, mode: Mode) -> Decision:
+        return draw(self.gaussian(self.encoder(observation), mask), mode).tanh(), {}, {}
+
+
+def draw(distribution: Gaussian, mode: Mode) -> Tensor:
+    return distribution.mode() if mode is Mode.GREEDY else distribution.sample()

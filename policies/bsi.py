@@ -1,0 +1,72 @@
+"""Basic social influence (Jaques et al., 2019) on top of MASAC.
+
+Simultaneous policies that cannot see each other have no influence at all. So here every agent observes the team's
+previous actions, and agent i is paid for how much its action changes its teammates' next policies.
+"""
+
+import torch
+from torch import Tensor
+
+from rl_service.policies.actors import Decision, Mode, SquashedActor, draw
+from rl_service.policies.masac import MASAC, SoftSettings
+from rl_service.policies.maths.distributions import Gaussian
+from rl_service.policies.maths.influence import kl_to_mixture
+from rl_service.policies.networks.agent import ActorSettings
+from rl_service.policies.networks.recurrent import Carry
+from rl_service.settings import setting
+from rl_service.specs import TeamSpec
+from rl_service.trajectory import Trajectory, joint
+
+
+class InfluenceActorSettings(ActorSettings):
+    influence_samples: int = setting(32, "Counterfactual actions drawn for each agent", ge=1, le=65536)
+    r_max: float = setting(1.0, "The influence reward's cap", ge=0)
+
+
+class BSISettings(InfluenceActorSettings, SoftSettings):
+    influence_weight: float = setting(0.1, "Weight of the influence reward", ge=0)
+
+
+class InfluenceActor(SquashedActor):
+    Settings = InfluenceActorSettings
+    decentralised = False
+
+    def __init__(self, spec: TeamSpec, settings: InfluenceActorSettings) -> None:
+        super().__init__(spec, settings, spec.size * spec.action_size)
+        self.carry_sizes = dict.fromkeys(["previous_action", "previous_mean", "previous_scale"], spec.action_size)
+
+    def context(self, rows: Trajectory) -> list[Tensor]:
+        return [joint(rows.carry["previous_action"])]
+
+    def decide(self, observation: Tensor, mask: Tensor, carry: Carry, mode: Mode) -> Decision:
+        features = self.encoder(observation)
+        policy = self.gaussian(features, mask, joint(carry["previous_action"]))
+        extras = {"influence": self.influence(features, carry, policy)} if mode is Mode.EXPLORE else {}
+        carry = {"previous_mean": policy.mode(), "previous_scale": policy.scale * mask}
+        return draw(policy, mode).tanh(), carry, extras
+
+    def influence(self, features: Tensor, carry: Carry, policy: Gaussian) -> Tensor:
+        """For each i, Σ_j KL(π_j now ‖ its mixture over the actions that i might have taken last step)."""
+
+        def repeated(values: Tensor) -> Tensor:
+            return values[:, None].expand(-1, self.settings.influence_samples, -1, -1)
+
+        alternatives = Gaussian(repeated(carry["previous_mean"]), repeated(carry["previous_scale"])).sample().tanh()
+        features, influence = repeated(features).contiguous(), []
+        for speaker in range(self.spec.size):  # one at a time, or memory would grow with the square of the team
+            actions = repeated(carry["previous_action"]).clone()
+            actions[speaker] = alternatives[speaker]
+            shift = kl_to_mixture(policy, self.gaussian(features, None, joint(actions)))
+            influence.append(shift.sum(0) - shift[speaker])
+        return torch.stack(influence).clamp(0, self.settings.r_max)
+
+
+class BSI(MASAC):
+    """MASAC with a reward for social influence."""
+
+    Settings, Actor = BSISettings, InfluenceActor
+
+    def reward(self, batch: Trajectory) -> Tensor:
+        influence = batch.next.extras["influence"]  # an action's influence shows on the next row
+        self.record("influence/reward", influence)
+        return batch.now.team_reward + self.settings.influence_weight * influence

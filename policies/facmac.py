@@ -1,0 +1,68 @@
+"""Factored multi-agent centralised policy gradients (Peng et al., 2021)."""
+
+import torch
+from torch import Tensor, nn
+
+from rl_service.policies.actors import DeterministicActor, StochasticActor
+from rl_service.policies.maths.returns import masked_mean
+from rl_service.policies.method import ExplorationSettings, Method, Phase, WindowSettings
+from rl_service.policies.networks.agent import HistorySettings
+from rl_service.policies.networks.critics import ActionCritic, CriticSettings
+from rl_service.policies.networks.mixers import MixerSettings, MonotonicMixer
+from rl_service.settings import setting
+from rl_service.specs import TeamSpec
+from rl_service.trajectory import Trajectory
+
+
+class FACMACSettings(MixerSettings, ExplorationSettings, CriticSettings, HistorySettings, WindowSettings):
+    output_penalty: float = setting(1e-3, "Cost of the actor's squared outputs, which keeps them from saturating", ge=0)
+
+
+class FactoredCritic(nn.Module):
+    """Q_tot: QMIX's mixer over each agent's Q_i(own observation, own action)."""
+
+    def __init__(self, spec: TeamSpec, s: FACMACSettings) -> None:
+        super().__init__()
+        self.utilities = ActionCritic(spec, spec.observation_size, s.critic_width, s.share_weights, central=False)
+        self.mixer = MonotonicMixer(spec, s)
+
+    def forward(self, rows: Trajectory, action: Tensor) -> Tensor:
+        return self.mixer(self.utilities(rows.observation, action), rows.global_state)
+
+
+class FACMAC(Method):
+    """All agents' actors climb one factored critic together."""
+
+    Settings = FACMACSettings
+
+    def __init__(self, spec: TeamSpec, settings: FACMACSettings) -> None:
+        super().__init__(spec, settings)
+        self.actor = (StochasticActor if spec.discrete else DeterministicActor)(spec, settings)
+        self.critic = FactoredCritic(spec, settings)
+        self.target_actor, self.target_critic = self.target_of(self.actor), self.target_of(self.critic)
+
+    def phases(self) -> list[Phase]:
+        return [
+            Phase("critic", self.critic_loss, [self.critic], self.settings.critic_lr),
+            Phase("actor", self.actor_loss, [self.actor], self.settings.actor_lr),
+        ]
+
+    def critic_loss(self, batch: Trajectory) -> Tensor:
+        with torch.no_grad():
+            next_action = self.actor.as_vector(self.target_actor.greedy_actions(batch)[:, 1:])
+            next_value = self.target_critic(batch.next, next_action)
+            target = self.returns(batch, batch.now.team_reward, next_value, self.settings.td_lambda)
+        value = self.critic(batch.now, self.actor.as_vector(batch.now.action))
+        self.record("critic/value", value)
+        return self.td_loss(value, target, batch.now.valid)
+
+    def actor_loss(self, batch: Trajectory) -> Tensor:
+        """Every agent's action is drawn afresh; discrete ones through a straight-through Gumbel-Softmax."""
+        rows = batch.now
+        output = self.actor.network.unroll(rows)
+        if self.spec.discrete:
+            action = self.actor.network.distribution(output, rows.action_mask).straight_through()
+        else:
+            action = self.actor.greedy(output, rows.action_mask)
+        penalty = self.settings.output_penalty * masked_mean(output.square().mean(-1), rows.acting)
+        return penalty - masked_mean(self.critic(rows, action), rows.valid)

@@ -1,0 +1,95 @@
+"""Multi-actor attention-critic (Iqbal and Sha, 2019): discrete soft actor-critic, the MRRC paper's "MASAC"."""
+
+from typing import Self
+
+import torch
+from pydantic import model_validator
+from torch import Tensor, nn
+
+from rl_service.policies.actors import StochasticActor
+from rl_service.policies.maths.distributions import ILLEGAL, pick
+from rl_service.policies.maths.returns import masked_mean
+from rl_service.policies.method import Method, Phase, WindowSettings
+from rl_service.policies.networks.agent import HistorySettings
+from rl_service.policies.networks.critics import CriticSettings
+from rl_service.policies.networks.layers import MLP
+from rl_service.settings import setting
+from rl_service.specs import TeamSpec
+from rl_service.trajectory import Trajectory
+
+
+class MAACSettings(CriticSettings, HistorySettings, WindowSettings):
+    alpha: float = setting(0.01, "The entropy temperature α", ge=0)
+    attention_heads: int = setting(4, "Heads of the critic's attention", ge=1)
+
+    @model_validator(mode="after")
+    def _heads_fit(self) -> Self:
+        if self.critic_width % self.attention_heads:
+            raise ValueError("attention_heads should divide critic_width")
+        return self
+
+
+class AttentionCritic(nn.Module):
+    """Q_i for each of agent i's actions, from its observation and its attention over teammates and their actions."""
+
+    def __init__(self, spec: TeamSpec, s: MAACSettings) -> None:
+        super().__init__()
+        width, agents, self.heads = s.critic_width, spec.size, s.attention_heads
+        self.own = MLP([spec.observation_size], width, width, agents, s.share_weights, depth=0)
+        self.other = MLP([spec.observation_size, spec.action_size], width, width, agents, s.share_weights, depth=0)
+        self.query, self.key, self.value = (MLP([width], width, width, depth=0) for _ in range(3))
+        self.output = MLP([width, width], width, spec.action_size, agents, s.share_weights, depth=1)
+
+    def forward(self, rows: Trajectory, action: Tensor) -> Tensor:
+        own, other = self.own(rows.observation).relu(), self.other(rows.observation, action).relu()
+
+        def by_head(values: Tensor) -> Tensor:  # [N, heads, size, T, B]
+            return values.movedim(-1, 1).unflatten(1, (self.heads, -1))
+
+        query, key, value = by_head(self.query(own)), by_head(self.key(other)), by_head(self.value(other).relu())
+        is_self = torch.eye(len(own), dtype=torch.bool, device=own.device)[..., None, None, None]
+        visible = ~is_self & rows.alive[None, :, None]  # [N, teammates, 1, T, B]
+        scores = (query[:, None] * key).sum(3) / query.shape[2] ** 0.5
+        weights = torch.where(visible, scores, ILLEGAL).softmax(1) * visible
+        attended = (weights[:, :, :, None] * value).sum(1).flatten(1, 2).movedim(1, -1)
+        return self.output(own, attended)
+
+
+class MAAC(Method):
+    """Soft actor-critic for discrete actions, with an attention critic."""
+
+    Settings = MAACSettings
+    action_kinds = ("discrete",)
+
+    def __init__(self, spec: TeamSpec, settings: MAACSettings) -> None:
+        super().__init__(spec, settings)
+        self.actor, self.critic = StochasticActor(spec, settings), AttentionCritic(spec, settings)
+        self.target_policy, self.target_critic = self.target_of(self.actor.network), self.target_of(self.critic)
+
+    def phases(self) -> list[Phase]:
+        return [
+            Phase("critic", self.critic_loss, [self.critic], self.settings.critic_lr),
+            Phase("actor", self.actor_loss, [self.actor], self.settings.actor_lr),
+        ]
+
+    def critic_loss(self, batch: Trajectory) -> Tensor:
+        """Teammates' next actions are sampled from the target policies; an agent's own are summed over."""
+        s, rows = self.settings, batch.now
+        with torch.no_grad():
+            policy = self.target_policy.distribution(self.target_policy.unroll(batch)[:, 1:], batch.next.action_mask)
+            values = self.target_critic(batch.next, self.actor.as_vector(policy.sample()))
+            soft_value = policy.expectation(values) + s.alpha * policy.entropy()
+            target = self.returns(batch, rows.team_reward, soft_value, s.td_lambda)
+        value = pick(self.critic(rows, self.actor.as_vector(rows.action)), rows.action)
+        self.record("critic/value", value)
+        return self.td_loss(value, target, rows.valid)
+
+    def actor_loss(self, batch: Trajectory) -> Tensor:
+        """The paper's policy gradient with its counterfactual baseline, in expectation over the agent's own action."""
+        rows = batch.now
+        policy = self.actor.network.policy(rows)
+        with torch.no_grad():
+            values = self.critic(rows, self.actor.as_vector(policy.sample()))
+        entropy = masked_mean(policy.entropy(), rows.acting)
+        self.record("actor/entropy", entropy)
+        return -masked_mean(policy.expectation(values), rows.acting) - self.settings.alpha * entropy

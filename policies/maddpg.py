@@ -1,0 +1,52 @@
+"""Multi-agent deep deterministic policy gradient (Lowe et al., 2017)."""
+
+import torch
+from torch import Tensor
+
+from rl_service.policies.actors import DeterministicActor
+from rl_service.policies.maths.returns import masked_mean
+from rl_service.policies.method import ExplorationSettings, Method, Phase, WindowSettings
+from rl_service.policies.networks.agent import HistorySettings
+from rl_service.policies.networks.critics import ActionCritic, CriticSettings
+from rl_service.settings import setting
+from rl_service.specs import TeamSpec
+from rl_service.trajectory import Trajectory
+
+
+class MADDPGSettings(ExplorationSettings, CriticSettings, HistorySettings, WindowSettings):
+    output_penalty: float = setting(1e-3, "Cost of the actor's squared outputs, which keeps tanh from saturating", ge=0)
+
+
+class MADDPG(Method):
+    """A deterministic actor and a centralised critic for each agent."""
+
+    Settings = MADDPGSettings
+    action_kinds = ("continuous",)
+
+    def __init__(self, spec: TeamSpec, settings: MADDPGSettings) -> None:
+        super().__init__(spec, settings)
+        self.actor = DeterministicActor(spec, settings)
+        self.critic = ActionCritic(spec, spec.observation_size, settings.critic_width, settings.share_weights, True)
+        self.target_actor, self.target_critic = self.target_of(self.actor), self.target_of(self.critic)
+
+    def phases(self) -> list[Phase]:
+        return [
+            Phase("critic", self.critic_loss, [self.critic], self.settings.critic_lr),
+            Phase("actor", self.actor_loss, [self.actor], self.settings.actor_lr),
+        ]
+
+    def critic_loss(self, batch: Trajectory) -> Tensor:
+        """Eq. 6: next actions come from the target actors, without noise."""
+        with torch.no_grad():
+            next_value = self.target_critic(batch.next.observation, self.target_actor.greedy_actions(batch)[:, 1:])
+            target = self.returns(batch, batch.now.team_reward, next_value, self.settings.td_lambda)
+        value = self.critic(batch.now.observation, batch.now.action)
+        self.record("critic/value", value)
+        return self.td_loss(value, target, batch.now.valid)
+
+    def actor_loss(self, batch: Trajectory) -> Tensor:
+        """Eq. 5: teammates keep their replayed actions."""
+        rows = batch.now
+        output = self.actor.network.unroll(rows)
+        value = self.critic(rows.observation, rows.action, own_action=self.actor.greedy(output, rows.action_mask))
+        return masked_mean(self.settings.output_penalty * output.square().mean(-1) - value, rows.acting)

@@ -1,0 +1,95 @@
+"""Multi-agent soft actor-critic (Jiang et al., 2024, Eq. 1–3), and its independent form."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from rl_service.policies.actors import SquashedActor
+from rl_service.policies.maths.returns import masked_mean
+from rl_service.policies.method import Method, OffPolicySettings, Phase
+from rl_service.policies.networks.agent import ActorSettings
+from rl_service.policies.networks.critics import ActionCritic, CriticSettings
+from rl_service.settings import setting
+from rl_service.specs import TeamSpec
+from rl_service.trajectory import Trajectory
+
+
+class SoftSettings(CriticSettings, ActorSettings, OffPolicySettings):
+    alpha: float = setting(0.1, "The entropy temperature α, or its first value if it is learned", ge=0)
+    learn_alpha: bool = setting(True, "Tune α so that the entropy approaches target_entropy")
+    target_entropy: float = setting(-1.0, "Per action dimension")
+    twin_critics: bool = setting(True, "Use the smaller of two critics")
+
+
+class Temperature(nn.Module):
+    """α for each agent, [N, 1, 1], as a multiple of its first value."""
+
+    def __init__(self, agents: int, first: float) -> None:
+        super().__init__()
+        self.first = first
+        self.log_factor = nn.Parameter(torch.zeros(agents, 1, 1))
+
+    def forward(self) -> Tensor:
+        return self.first * self.log_factor.detach().exp()
+
+
+class MASAC(Method):
+    """Multi-agent soft actor-critic: an actor and a centralised critic for each agent."""
+
+    Settings: ClassVar[type[SoftSettings]] = SoftSettings
+    Actor: ClassVar[type[SquashedActor]] = SquashedActor
+    action_kinds = ("continuous",)
+    central = True
+
+    def __init__(self, spec: TeamSpec, settings: SoftSettings, latent_size: int = 0) -> None:
+        super().__init__(spec, settings)
+        self.actor = self.Actor(spec, settings)
+        self.temperature = Temperature(spec.size, settings.alpha)
+        features, heads = spec.observation_size + latent_size, 1 + settings.twin_critics
+        self.critic = ActionCritic(spec, features, settings.critic_width, settings.share_weights, self.central, heads)
+        self.target_critic = self.target_of(self.critic)
+
+    def phases(self) -> list[Phase]:
+        s = self.settings
+        actor = [self.actor.encoder, self.actor.network, *[self.temperature] * s.learn_alpha]
+        return [
+            Phase("critic", self.critic_loss, [self.critic], s.critic_lr),
+            Phase("actor", self.actor_loss, actor, s.actor_lr),
+        ]
+
+    def features(self, rows: Trajectory) -> Tensor:
+        """What the critics see of each agent."""
+        return rows.observation
+
+    def reward(self, batch: Trajectory) -> Tensor:
+        return batch.now.team_reward
+
+    def critic_loss(self, batch: Trajectory) -> Tensor:
+        """Eq. 2; with latents and an intrinsic reward, Eq. 22. There is no target actor."""
+        with torch.no_grad():
+            next_action, log_prob = self.actor.policy(batch.next).squashed_sample()
+            soft_value = self.target_critic(self.features(batch.next), next_action) - self.temperature() * log_prob
+            target = self.returns(batch, self.reward(batch), soft_value)
+        values = torch.stack(self.critic.each(self.features(batch.now), batch.now.action))
+        self.record("critic/value", values)
+        return self.td_loss(values, target, batch.now.valid)
+
+    def actor_loss(self, batch: Trajectory) -> Tensor:
+        """Eq. 3 and 23. Every agent's action is drawn afresh, and only agent i's carries gradient into Q_i."""
+        rows, alpha = batch.now, self.temperature()
+        action, log_prob = self.actor.policy(rows).squashed_sample()
+        loss = alpha * log_prob - self.critic(self.features(rows), action.detach(), own_action=action)
+        if self.settings.learn_alpha:
+            shortfall = log_prob.detach() + self.settings.target_entropy * rows.action_mask.sum(-1)
+            factor = self.temperature.log_factor
+            loss = loss - (factor - factor.detach()) * shortfall  # adds α's gradient, and nothing to the loss
+        self.record("actor/alpha", alpha)
+        self.record("actor/entropy", -log_prob)
+        return masked_mean(loss, rows.acting)
+
+
+class ISAC(MASAC):
+    """Independent soft actor-critic: each critic sees only its own agent."""
+
+    central = False

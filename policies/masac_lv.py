@@ -1,0 +1,155 @@
+"""MASAC-LV: multi-agent soft actor-critic with latent variables (Jiang et al., 2024)."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from rl_service.policies.actors import Decision, Mode, SquashedActor, draw
+from rl_service.policies.masac import MASAC, SoftSettings
+from rl_service.policies.maths.distributions import Gaussian
+from rl_service.policies.maths.influence import kl_to_mixture
+from rl_service.policies.maths.returns import masked_mean
+from rl_service.policies.method import Phase, Sampling
+from rl_service.policies.networks.agent import ActorSettings
+from rl_service.policies.networks.layers import MLP
+from rl_service.policies.networks.recurrent import Carry, Network
+from rl_service.settings import setting
+from rl_service.specs import TeamSpec
+from rl_service.trajectory import Trajectory, joint
+
+MIN_LATENT_SCALE = 1e-3
+MIN_DECODER_SCALE = 0.05  # without a floor, constant features make the likelihood unbounded
+
+
+class LatentActorSettings(ActorSettings):
+    latent_size: int = setting(8, "Dimensions of each agent's latent z", ge=1, le=4096)
+    latent_width: int = setting(64, "Units in each hidden layer of posterior, prior and decoder", ge=1, le=16384)
+    latent_samples: int = setting(32, "Draws of z in the counterfactual policy (n in Eq. 19)", ge=1, le=65536)
+    r_max: float = setting(1.0, "The intrinsic reward's cap", ge=0)
+    posterior_view: Literal["joint", "local"] = setting(
+        "joint", "The posterior reads every agent's observation (the paper), or only its own (decentralised)"
+    )
+    recurrent_posterior: bool = setting(False, "Give the posterior a GRU; raise latent_window with it")
+    posterior_sees_reward: bool = setting(False, "Not in the paper: the posterior also reads the previous team reward")
+    noise_latent: bool = setting(False, "A control, not in the paper: z is pure noise, and no model is learned")
+
+
+class MASACLVSettings(LatentActorSettings, SoftSettings):
+    lambda1: float = setting(1.0, "Weight of the environment's reward (Eq. 22)", ge=0)
+    lambda2: float = setting(0.4, "Weight of the intrinsic reward (Eq. 22)", ge=0)
+    latent_lr: float = setting(5e-3, "The latent model's learning rate", gt=0)
+    latent_batch_size: int = setting(128, "Sequences in an update of the latent model", ge=1, le=2**20)
+    latent_window: int = setting(1, "Steps in each of those sequences", ge=1)
+    latent_recent_steps: int = setting(1000, "They are drawn from this many newest steps", ge=1)
+
+
+class Posterior(nn.Module):
+    """q(z_i | previous z_i, previous a_i, o), shared by all agents (Eq. 6)."""
+
+    def __init__(self, spec: TeamSpec, s: LatentActorSettings) -> None:
+        super().__init__()
+        self.joint = s.posterior_view == "joint"
+        self.context = {"previous_latent": s.latent_size, "previous_action": spec.action_size}
+        if s.posterior_sees_reward:
+            self.context["previous_reward"] = 1
+        inputs = [spec.observation_size * (spec.size if self.joint else 1), sum(self.context.values())]
+        memory = "posterior_memory" if s.recurrent_posterior else None
+        self.network = Network(inputs, s.latent_width, 2 * s.latent_size, spec.size, True, memory)
+        self.carry_sizes = self.context | self.network.carry_sizes
+
+    def forward(self, observation: Tensor, carry: Carry) -> tuple[Gaussian, Carry]:
+        output, memory = self.network(self._inputs(observation, carry), carry)
+        return Gaussian.from_output(output, MIN_LATENT_SCALE), memory
+
+    def unroll(self, rows: Trajectory) -> Gaussian:
+        output = self.network.unroll(self._inputs(rows.observation, rows.carry), rows)
+        return Gaussian.from_output(output, MIN_LATENT_SCALE)
+
+    def _inputs(self, observation: Tensor, carry: Carry) -> list[Tensor]:
+        return [joint(observation) if self.joint else observation, torch.cat([carry[key] for key in self.context], -1)]
+
+
+class LatentActor(SquashedActor):
+    """Infers z_i, then acts by π(a_i | o_i, z_i): lines 7–10 of Algorithm 1."""
+
+    Settings = LatentActorSettings
+
+    def __init__(self, spec: TeamSpec, settings: LatentActorSettings) -> None:
+        super().__init__(spec, settings, settings.latent_size)
+        if not settings.noise_latent:
+            self.posterior = Posterior(spec, settings)
+            self.carry_sizes = self.posterior.carry_sizes
+            self.decentralised = not self.posterior.joint
+
+    def context(self, rows: Trajectory) -> list[Tensor]:
+        return [rows.extras["latent"]]
+
+    def decide(self, observation: Tensor, mask: Tensor, carry: Carry, mode: Mode) -> Decision:
+        if self.settings.noise_latent:
+            zeros = observation.new_zeros(*observation.shape[:2], self.settings.latent_size)
+            posterior, carry = Gaussian(zeros, zeros + 1), {}
+            latent = draw(posterior, mode)
+        else:
+            posterior, memory = self.posterior(observation, carry)
+            latent = draw(posterior, mode)
+            carry = {"previous_latent": latent, **memory}
+        features = self.encoder(observation)
+        policy, extras = self.gaussian(features, mask, latent), {}
+        if mode is Mode.EXPLORE:
+            extras = {"latent": latent, "intrinsic_reward": self.intrinsic_reward(features, posterior, policy)}
+        return draw(policy, mode).tanh(), carry, extras
+
+    def intrinsic_reward(self, features: Tensor, posterior: Gaussian, policy: Gaussian) -> Tensor:
+        """Eq. 19–21: the KL from π(· | o, z) to its mixture over posterior draws of z."""
+
+        def repeated(values: Tensor) -> Tensor:
+            return values[:, None].expand(-1, self.settings.latent_samples, -1, -1)
+
+        draws = Gaussian(repeated(posterior.mean), repeated(posterior.scale)).sample()
+        counterfactual = self.gaussian(repeated(features), None, draws)
+        return kl_to_mixture(policy, counterfactual).clamp(0, self.settings.r_max)
+
+
+class MASACLV(MASAC):
+    """MASAC with a latent variable model and a counterfactual intrinsic reward."""
+
+    Settings, Actor = MASACLVSettings, LatentActor
+
+    def __init__(self, spec: TeamSpec, settings: MASACLVSettings) -> None:
+        super().__init__(spec, settings, settings.latent_size)
+        if not settings.noise_latent:
+            latent, width = settings.latent_size, settings.latent_width
+            self.prior = MLP([latent + spec.action_size], width, 2 * latent, spec.size, shared=True)
+            self.decoder = MLP([spec.size * latent], width, 2 * spec.size * spec.observation_size)
+
+    def phases(self) -> list[Phase]:
+        s = self.settings
+        if s.noise_latent:
+            return super().phases()
+        model = [self.actor.posterior, self.prior, self.decoder]
+        recent = Sampling(s.latent_batch_size, s.latent_window, newest_steps=s.latent_recent_steps)
+        return [*super().phases(), Phase("latent", self.latent_loss, model, s.latent_lr, recent)]
+
+    def features(self, rows: Trajectory) -> Tensor:
+        """Each z is the sample that was acted on, so no gradient reaches the latent model from here."""
+        return torch.cat([rows.observation, rows.extras["latent"]], -1)
+
+    def reward(self, batch: Trajectory) -> Tensor:
+        """The first two terms of Eq. 22's target."""
+        s, intrinsic = self.settings, batch.now.extras["intrinsic_reward"]
+        self.record("latent/intrinsic_reward", intrinsic)
+        self.record("latent/intrinsic_clip_rate", intrinsic >= s.r_max)
+        return s.lambda1 * batch.now.team_reward + s.lambda2 * intrinsic
+
+    def latent_loss(self, batch: Trajectory) -> Tensor:
+        """Minus Eq. 7, which is a lower bound: reconstruction of the joint observation, and each agent's KL."""
+        rows = batch.now
+        posterior = self.actor.posterior.unroll(rows)
+        previous = torch.cat([rows.carry["previous_latent"], rows.carry["previous_action"]], -1)
+        prior = Gaussian.from_output(self.prior(previous), MIN_LATENT_SCALE)
+        decoded = Gaussian.from_output(self.decoder(joint(posterior.sample())), MIN_DECODER_SCALE)
+        nll, kl = -decoded.log_prob(joint(rows.observation))[0], posterior.kl(prior).sum(0)
+        self.record("latent/nll", nll)
+        self.record("latent/kl", kl)
+        return masked_mean(nll + kl, rows.valid)

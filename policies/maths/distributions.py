@@ -1,0 +1,127 @@
+"""Action and latent distributions over the last axis, with masks built in."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+ILLEGAL = -1e9  # finite, so that zero probability times its logarithm is zero
+HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+
+
+def best_action(values: Tensor, mask: Tensor) -> Tensor:
+    return torch.where(mask, values, -torch.inf).max(-1).indices
+
+
+def random_action(mask: Tensor) -> Tensor:
+    """Uniform over the legal actions."""
+    return best_action(torch.rand(mask.shape, device=mask.device), mask)
+
+
+def pick(values: Tensor, action: Tensor) -> Tensor:
+    """values[..., action]"""
+    return values.gather(-1, action[..., None]).squeeze(-1)
+
+
+def one_hot(action: Tensor, count: int) -> Tensor:
+    return (action[..., None] == torch.arange(count, device=action.device)).float()
+
+
+def _log_softmax(logits: Tensor) -> Tensor:
+    # Over a short last axis torch's kernel is several times slower than over an earlier one.
+    return logits.movedim(-1, 1).log_softmax(1).movedim(1, -1)
+
+
+@dataclass
+class Categorical:
+    logits: Tensor  # [N, ..., A]
+    mask: Tensor
+
+    @cached_property
+    def log_probs(self) -> Tensor:
+        return _log_softmax(torch.where(self.mask, self.logits, ILLEGAL))
+
+    @cached_property
+    def probs(self) -> Tensor:
+        return self.log_probs.exp()
+
+    def mode(self) -> Tensor:
+        return best_action(self.logits, self.mask)
+
+    def sample(self) -> Tensor:
+        return best_action(self.logits + self._gumbel_noise(), self.mask)
+
+    def straight_through(self) -> Tensor:
+        """A one-hot sample with the gradient of Gumbel-Softmax at temperature 1."""
+        soft = _log_softmax(self.log_probs + self._gumbel_noise()).exp()
+        return soft + (one_hot(soft.max(-1).indices, soft.shape[-1]) - soft).detach()
+
+    def _gumbel_noise(self) -> Tensor:
+        return torch.rand_like(self.logits).clamp_min_(1e-20).log_().neg_().log_().neg_()
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return pick(self.log_probs, action)
+
+    def expectation(self, values: Tensor) -> Tensor:
+        return (self.probs * values).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return -self.expectation(self.log_probs)
+
+    def kl(self, other: Self) -> Tensor:
+        """KL(self ‖ other)"""
+        return self.expectation(self.log_probs - other.log_probs)
+
+    def detach(self) -> Self:
+        frozen = type(self)(self.logits.detach(), self.mask)
+        frozen.log_probs, frozen.probs = self.log_probs.detach(), self.probs.detach()
+        return frozen
+
+
+@dataclass
+class Gaussian:
+    """Diagonal. Dimensions that `mask` leaves out are sampled as zero, and count in no sum."""
+
+    mean: Tensor
+    scale: Tensor
+    mask: Tensor | None = None
+
+    @classmethod
+    def from_output(cls, output: Tensor, min_scale: float, mask: Tensor | None = None) -> Self:
+        """From a network that gives the means, then the scales before a softplus."""
+        mean, scale = output.chunk(2, -1)
+        return cls(mean, softplus(scale) + min_scale, mask)
+
+    def mode(self) -> Tensor:
+        return self._in_use(self.mean)
+
+    def sample(self) -> Tensor:
+        """Reparameterised."""
+        return self._in_use(torch.addcmul(self.mean, self.scale, torch.randn_like(self.scale)))
+
+    def squashed_sample(self) -> tuple[Tensor, Tensor]:
+        """tanh of a reparameterised sample, and its log-density."""
+        noise = torch.randn_like(self.scale)
+        raw = torch.addcmul(self.mean, self.scale, noise)
+        # log(1 − tanh² u) = 2 (log 2 − u − softplus(−2u)), which stays finite where tanh saturates.
+        constant = -0.5 * noise.square() - (HALF_LOG_2PI + 2 * math.log(2))
+        log_density = constant - self.scale.log() + 2 * (raw + softplus(-2 * raw))
+        return self._in_use(raw.tanh()), self._in_use(log_density).sum(-1)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return -self._in_use(0.5 * ((value - self.mean) / self.scale).square() + self.scale.log() + HALF_LOG_2PI).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return self._in_use(self.scale.log() + (0.5 + HALF_LOG_2PI)).sum(-1)
+
+    def kl(self, other: Self) -> Tensor:
+        """KL(self ‖ other)"""
+        ratio, shift = self.scale / other.scale, (self.mean - other.mean) / other.scale
+        return self._in_use(0.5 * (ratio.square() + shift.square() - 1) - ratio.log()).sum(-1)
+
+    def _in_use(self, values: Tensor) -> Tensor:
+        return values if self.mask is None else values * self.mask

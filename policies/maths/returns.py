@@ -1,0 +1,48 @@
+"""Returns and the losses that regress on them."""
+
+import torch
+from torch import Tensor
+
+
+def lambda_returns(reward: Tensor, discount: Tensor, next_value: Tensor, valid: Tensor, trace: float) -> Tensor:
+    """G_t = r_t + d_t ((1 − λ) V_{t+1} + λ G_{t+1}), all [..., T, B]. G − V is generalised advantage estimation.
+
+    The trace is cut wherever the next step is missing or not `valid`, so an episode that was truncated
+    bootstraps from its own final observation.
+    """
+    target = torch.addcmul(reward, discount, next_value)
+    if trace and target.shape[-2] > 1:
+        weight = trace * discount[..., :-1, :] * valid[1:]
+        target[..., :-1, :] -= weight * next_value[..., :-1, :]
+        rows, weights = target.unbind(-2), weight.unbind(-2)
+        for t in reversed(range(len(weights))):
+            rows[t].addcmul_(weights[t], rows[t + 1])
+    return target
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    """The mean of `values` where `mask`, which may broadcast against them, is true."""
+    kept = values * mask
+    return kept.sum() / (mask.sum().clamp_min(1) * (kept.numel() // mask.numel()))
+
+
+def expectile_loss(error: Tensor, expectile: float) -> Tensor:
+    """Squared error that weighs positive errors by `expectile`, and negative ones by the rest. At 0.5 it is ½ e²."""
+    if expectile == 0.5:
+        return 0.5 * error.square()
+    return torch.where(error > 0, expectile, 1 - expectile) * error.square()
+
+
+def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
+    """PPO's pessimistic objective."""
+    return torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+
+
+def standardised(values: Tensor, mask: Tensor) -> Tensor:
+    centred = values - masked_mean(values, mask)
+    return centred / (masked_mean(centred.square(), mask).sqrt() + 1e-8)
+
+
+def ramp(start: float, end: float, progress: float) -> float:
+    """A linear schedule, which stays at `end` once `progress` passes 1."""
+    return start + (end - start) * min(max(progress, 0.0), 1.0)

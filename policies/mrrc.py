@@ -1,0 +1,188 @@
+"""MRRC: multi-agent reinforcement learning with rectification (Yu et al., 2023), and its two ablations.
+
+π is the cooperative policy and π̂ the individual one. Eq. 5–8 cannot be optimised as printed; docs/papers.md
+gives the reading used here.
+"""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from rl_service.policies.actors import PairedActor, StochasticActor
+from rl_service.policies.maths.distributions import Categorical, pick
+from rl_service.policies.maths.returns import clipped_surrogate, masked_mean, ramp
+from rl_service.policies.method import ExplorationSettings, Method, Phase, WindowSettings
+from rl_service.policies.networks.agent import AgentNetwork, HistorySettings
+from rl_service.policies.networks.critics import CriticSettings
+from rl_service.policies.networks.mixers import HypernetworkSettings
+from rl_service.policies.networks.policy import PolicyNetwork
+from rl_service.policies.networks.team_critics import CounterfactualCritic, MixedCritic, TeamValues
+from rl_service.settings import Settings, setting
+from rl_service.specs import TeamSpec
+from rl_service.trajectory import Trajectory
+
+
+class CooperativeSettings(ExplorationSettings, CriticSettings, HistorySettings, WindowSettings):
+    entropy_weight: float = setting(0.3, "η, the weight of each policy's entropy", ge=0)
+
+
+class RectificationSettings(Settings):
+    similarity_start: float = setting(3.0, "First x: how far the ratio δ of the two policies may leave 1", gt=0)
+    similarity_end: float = setting(0.2, "Last x", gt=0)
+    kl_weight: float = setting(1.0, "The largest value of α and β, the weights of the two KL terms", ge=0)
+    handover: float = setting(0.5, "Share of schedule_steps over which the cooperative policy takes the lead", gt=0)
+    conversion: bool = setting(True, "Weigh the two surrogates by Eq. 8; if false, both weigh 1")
+
+
+class NoIRRSettings(HypernetworkSettings, CooperativeSettings):
+    pass
+
+
+class NoMNRSettings(RectificationSettings, CooperativeSettings):
+    pass
+
+
+class MRRCSettings(RectificationSettings, NoIRRSettings):
+    pass
+
+
+def spread(values: Tensor, mask: Tensor) -> Tensor:
+    """The standard deviation over available actions, plus 0.01: [..., A] to [..., 1]."""
+    share = mask / mask.sum(-1, keepdim=True)
+    centred = values - (values * share).sum(-1, keepdim=True)
+    return (centred.square() * share).sum(-1, keepdim=True).sqrt() + 0.01
+
+
+def surrogate(policy: Categorical, reference: Categorical, values: Tensor, limit: float) -> Tensor:
+    """The δ-weighted terms of Eq. 6 and 7: the clipped gain of `policy` over `reference`, summed over actions."""
+    advantage = values - reference.expectation(values)[..., None]
+    ratio = (policy.log_probs - reference.log_probs).clamp_max(20).exp()
+    return reference.expectation(clipped_surrogate(ratio, advantage, limit))
+
+
+def conversion_weights(conversion: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
+    """Eq. 8: the weights of the individual and the cooperative surrogate, from C_t [T, B]; each has mean 1."""
+    change = pad(conversion * valid, (0, 0, 1, -1)) - conversion  # C_{t−1} − C_t
+    individual, cooperative = (
+        weight.clamp_min(0) + 1e-3
+        for weight in (torch.where(conversion >= 0, conversion, change), torch.where(conversion >= 0, change, -conversion))
+    )
+    return tuple(weight / masked_mean(weight, valid).clamp_min(1e-3) for weight in (individual, cooperative))  # type: ignore[return-value]
+
+
+class MRRCNoIRR(Method):
+    """MRRC without individual reward rectification: the cooperative policy and the linear mixer alone."""
+
+    Settings: ClassVar[type[CooperativeSettings]] = NoIRRSettings
+    Actor: ClassVar[type[StochasticActor]] = StochasticActor
+    Critic: ClassVar[type[nn.Module]] = MixedCritic
+    action_kinds = ("discrete",)
+
+    def __init__(self, spec: TeamSpec, settings: CooperativeSettings) -> None:
+        super().__init__(spec, settings)
+        self.actor, self.critic = self.Actor(spec, settings), self.Critic(spec, settings)
+        self.target_cooperative, self.target_critic = self.target_of(self.cooperative), self.target_of(self.critic)
+
+    @property
+    def cooperative(self) -> PolicyNetwork:
+        return self.actor.network
+
+    def phases(self) -> list[Phase]:
+        return [
+            Phase("critic", self.critic_loss, [self.critic], self.settings.critic_lr),
+            Phase("actor", self.actor_loss, [self.actor], self.settings.actor_lr),
+        ]
+
+    def critic_loss(self, batch: Trajectory) -> Tensor:
+        """Eq. 10, bootstrapping from the target policy's greedy actions."""
+        with torch.no_grad():
+            greedy = self.actor.as_vector(self.target_cooperative.policy(batch).mode()[:, 1:])
+            next_value = self.target_critic(batch.next, greedy).total(greedy).mean(0)
+            target = self.returns(batch, batch.now.team_reward, next_value, self.settings.td_lambda)
+        taken = self.actor.as_vector(batch.now.action)
+        value = self.critic(batch.now, taken).total(taken)
+        self.record("critic/value", value)
+        return self.td_loss(value, target, batch.now.valid)
+
+    def team_objective(self, batch: Trajectory, policy: Categorical) -> tuple[Tensor, TeamValues, Tensor]:
+        """Eq. 11–12 with an entropy bonus, per agent; also the critic's values, as they are and standardised."""
+        choice = policy.straight_through()
+        with torch.no_grad():
+            values = self.critic(batch, choice)
+            standardised = values.by_action / spread(values.by_action, batch.action_mask)
+        # Q_tot(v) is linear in each agent's v, so this has its gradient.
+        objective = (standardised * choice).sum(-1) + self.settings.entropy_weight * policy.entropy()
+        return objective, values, standardised
+
+    def actor_loss(self, batch: Trajectory) -> Tensor:
+        objective, _, _ = self.team_objective(batch.now, self.cooperative.policy(batch.now))
+        return -masked_mean(objective, batch.now.acting)
+
+
+class MRRC(MRRCNoIRR):
+    """An individual policy acts and learns from dense rewards, rectified by a cooperative policy with a linear mixer."""
+
+    Settings: ClassVar[type[CooperativeSettings]] = MRRCSettings
+    Actor = PairedActor
+
+    def __init__(self, spec: TeamSpec, settings: CooperativeSettings) -> None:
+        super().__init__(spec, settings)
+        self.individual_critic = AgentNetwork(spec, settings, settings.critic_width, memory=None)
+        self.target_individual = self.target_of(self.actor.network)
+        self.target_individual_critic = self.target_of(self.individual_critic)
+
+    @property
+    def cooperative(self) -> PolicyNetwork:
+        return self.actor.cooperative
+
+    def phases(self) -> list[Phase]:
+        lr = self.settings.critic_lr
+        return [Phase("individual_critic", self.individual_critic_loss, [self.individual_critic], lr), *super().phases()]
+
+    def individual_critic_loss(self, batch: Trajectory) -> Tensor:
+        """Q̂_i, on the agent's own reward, with no mixer."""
+        rows = batch.now
+        with torch.no_grad():
+            greedy = self.target_individual.policy(batch).mode()[:, 1:]
+            next_value = pick(self.target_individual_critic.unroll(batch.next), greedy)
+            target = self.returns(batch, rows.individual_reward, next_value, self.settings.td_lambda, individual=True)
+        value = pick(self.individual_critic.unroll(rows), rows.action)
+        self.record("critic/individual_value", value)
+        return self.td_loss(value, target, rows.acting)
+
+    def actor_loss(self, batch: Trajectory) -> Tensor:
+        """Eq. 6–8 and 11. Each policy holds the other fixed; the last row only serves as a successor."""
+        s, rows = self.settings, batch.now
+        handed_over = ramp(0, 1, self.progress / s.handover)
+        alpha, beta = s.kl_weight * (1 - handed_over), s.kl_weight * handed_over
+        limit = ramp(s.similarity_start, s.similarity_end, handed_over)
+
+        individual, cooperative = self.actor.network.policy(batch), self.cooperative.policy(batch)
+        fixed_individual, fixed_cooperative = individual.detach(), cooperative.detach()
+        team_objective, team_values, team_gain = self.team_objective(batch, cooperative)
+        with torch.no_grad():
+            own_values = self.individual_critic.unroll(batch)
+            own_gain = own_values / spread(own_values, batch.action_mask)
+            individual_weight = cooperative_weight = torch.ones_like(rows.team_reward)
+            if s.conversion:
+                value = team_values.total(cooperative.probs).mean(0)
+                conversion = self.returns(batch, rows.team_reward, value[1:]) - value[:-1]
+                individual_weight, cooperative_weight = conversion_weights(conversion, rows.valid)
+
+        entropy, gap = individual.entropy(), fixed_cooperative.kl(individual)
+        self.record("actor/entropy", entropy)
+        self.record("actor/policy_gap", gap)
+        objective = (
+            individual_weight * surrogate(individual, fixed_cooperative, own_gain, limit)[:, :-1]  # Eq. 6
+            + cooperative_weight * surrogate(cooperative, fixed_individual, team_gain, limit)[:, :-1]  # Eq. 7
+            + (s.entropy_weight * entropy - beta * gap + team_objective - alpha * fixed_individual.kl(cooperative))[:, :-1]
+        )
+        return -masked_mean(objective, rows.acting)
+
+
+class MRRCNoMNR(MRRC):
+    """MRRC without mix network rectification: one Q(s, joint action), with counterfactual advantages."""
+
+    Settings, Critic = NoMNRSettings, CounterfactualCritic

@@ -1,0 +1,80 @@
+"""Critics of actions given as vectors, and of states."""
+
+from functools import reduce
+
+import torch
+from torch import Tensor, nn
+
+from rl_service.policies.maths.returns import masked_mean
+from rl_service.policies.networks.layers import MLP
+from rl_service.settings import Settings, setting
+from rl_service.specs import TeamSpec
+from rl_service.trajectory import Trajectory, joint
+
+
+class CriticSettings(Settings):
+    critic_width: int = setting(64, "Units in each hidden layer of a critic", ge=1, le=16384)
+    actor_lr: float = setting(1e-3, "The actor's learning rate", gt=0)
+    critic_lr: float = setting(1e-3, "The critic's learning rate", gt=0)
+
+
+class ActionCritic(nn.Module):
+    """Q_i for each agent: of everyone's features and actions if `central`, else of its own.
+
+    With several `heads` it gives their minimum; `each` gives them all.
+    """
+
+    def __init__(self, spec: TeamSpec, features: int, width: int, shared: bool, central: bool, heads: int = 1) -> None:
+        super().__init__()
+        self.central = central
+        seen = spec.size if central else 1
+        inputs = [seen * features, seen * spec.action_size]
+        self.heads = nn.ModuleList(MLP(inputs, width, 1, spec.size, shared) for _ in range(heads))
+
+    def each(self, features: Tensor, action: Tensor, own_action: Tensor | None = None) -> list[Tensor]:
+        """[N, T, B] per head. In agent i's value, `own_action[i]` takes the place of `action[i]`."""
+        if self.central:
+            features, seen = joint(features), joint(action)
+            if own_action is not None:
+                is_own = torch.eye(len(action), dtype=torch.bool, device=action.device)
+                seen = torch.where(is_own.repeat_interleave(action.shape[-1], 1)[:, None, None], joint(own_action), seen)
+        else:
+            seen = action if own_action is None else own_action
+        return [head(features, seen).squeeze(-1) for head in self.heads]
+
+    def forward(self, features: Tensor, action: Tensor, own_action: Tensor | None = None) -> Tensor:
+        return reduce(torch.minimum, self.each(features, action, own_action))
+
+
+class ValueCritic(nn.Module):
+    """V(state) for the team if `central`, else V_i(own observation). It learns returns in standardised units."""
+
+    DECAY = 0.99  # of the running statistics, per rollout
+    moments: Tensor
+
+    def __init__(self, spec: TeamSpec, width: int, shared: bool, central: bool) -> None:
+        super().__init__()
+        self.central = central
+        inputs, agents = (spec.global_state_size, 1) if central else (spec.observation_size, spec.size)
+        self.network = MLP([inputs], width, 1, agents, shared)
+        self.register_buffer("moments", torch.zeros(3, dtype=torch.float64))  # decayed sums of 1, G and G²
+
+    def forward(self, rows: Trajectory) -> Tensor:
+        """[1 or N, T, B], standardised."""
+        return self.network(rows.global_state if self.central else rows.observation).squeeze(-1)
+
+    def value(self, rows: Trajectory) -> Tensor:
+        """The same in units of reward."""
+        mean, scale = self._statistics()
+        return self(rows) * scale + mean
+
+    def standardise(self, returns: Tensor, valid: Tensor) -> Tensor:
+        """Add `returns` to the running statistics, and give them in the network's units."""
+        moments = torch.stack([masked_mean(returns.double() ** power, valid) for power in range(3)])
+        self.moments.mul_(self.DECAY).add_(moments)
+        mean, scale = self._statistics()
+        return (returns - mean) / scale
+
+    def _statistics(self) -> tuple[Tensor, Tensor]:
+        _, mean, square = self.moments / self.moments[0].clamp_min(1)
+        return mean.float(), (square - mean.square()).clamp_min(1e-2).sqrt().float()

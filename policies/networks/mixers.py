@@ -1,0 +1,55 @@
+"""Mixers: from each agent's utility [N, T, B] and the state [1, T, B, S] to the team's value [T, B]."""
+
+from torch import Tensor, nn
+from torch.nn.functional import elu
+
+from rl_service.policies.networks.layers import MLP
+from rl_service.settings import Settings, setting
+from rl_service.specs import TeamSpec
+
+
+class HypernetworkSettings(Settings):
+    hypernetwork_width: int = setting(64, "Hidden units of the networks that make the mixer's weights", ge=1, le=16384)
+
+
+class MixerSettings(HypernetworkSettings):
+    mixer_width: int = setting(32, "Hidden units of the mixer", ge=1, le=16384)
+
+
+class SumMixer(nn.Module):
+    """VDN's."""
+
+    def forward(self, utility: Tensor, state: Tensor) -> Tensor:
+        return utility.sum(0)
+
+
+class MonotonicMixer(nn.Module):
+    """QMIX's: a two-layer network whose weights come from the state. Weights are non-negative; biases are free."""
+
+    def __init__(self, spec: TeamSpec, settings: MixerSettings) -> None:
+        super().__init__()
+        state, hyper, width = [spec.global_state_size], settings.hypernetwork_width, settings.mixer_width
+        self.first_weight = MLP(state, hyper, spec.size * width, depth=1)
+        self.first_bias = MLP(state, hyper, width, depth=0)
+        self.second_weight = MLP(state, hyper, width, depth=1)
+        self.second_bias = MLP(state, width, 1, depth=1)
+
+    def forward(self, utility: Tensor, state: Tensor) -> Tensor:
+        def generate(network: MLP) -> Tensor:  # [outputs, T, B]
+            return network(state)[0].movedim(-1, 0)
+
+        weight = generate(self.first_weight).abs().unflatten(0, (len(utility), -1))
+        hidden = elu((weight * utility[:, None]).sum(0) + generate(self.first_bias))
+        return (generate(self.second_weight).abs() * hidden).sum(0) + generate(self.second_bias)[0]
+
+
+class LinearMixer(nn.Module):
+    """MRRC's: Q_tot = Σ |m_i(s)| Q_i + b(s). Gives the weights [N, T, B] and the bias [T, B]."""
+
+    def __init__(self, spec: TeamSpec, settings: HypernetworkSettings) -> None:
+        super().__init__()
+        self.weight = MLP([spec.global_state_size], settings.hypernetwork_width, spec.size, depth=1)
+        self.bias = MLP([spec.global_state_size], settings.hypernetwork_width, 1, depth=1)
+
+    def forward(self, state: Tensor) -> tuple[Tensor, Tensor]:
+        return self.weight(state)[0].movedim(-1, 0).abs(), self.bias(state)[0, ..., 0]

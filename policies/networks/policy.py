@@ -1,0 +1,51 @@
+"""Stochastic policies, for discrete or continuous actions."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rl_service.policies.maths.distributions import Categorical, Gaussian
+from rl_service.policies.networks.agent import AgentNetwork, HistorySettings
+from rl_service.policies.networks.recurrent import Carry
+from rl_service.specs import TeamSpec
+from rl_service.trajectory import Trajectory
+
+INITIAL_LOG_SCALE = -0.5
+
+
+class PolicyNetwork(nn.Module):
+    """Gives a distribution's statistics: logits, or means followed by log-scales that no observation affects."""
+
+    def __init__(self, spec: TeamSpec, settings: HistorySettings, memory: str) -> None:
+        super().__init__()
+        self.discrete = spec.discrete
+        self.body = AgentNetwork(spec, settings, settings.actor_width, memory if settings.recurrent else None)
+        self.carry_sizes = self.body.carry_sizes
+        if not self.discrete:
+            sets = 1 if settings.share_weights else spec.size
+            self.log_scale = nn.Parameter(torch.full((sets, spec.action_size), INITIAL_LOG_SCALE))
+
+    def forward(self, observation: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
+        output, carry = self.body(observation, carry)
+        return self._statistics(output), carry
+
+    def unroll(self, rows: Trajectory) -> Tensor:
+        return self._statistics(self.body.unroll(rows))
+
+    def _statistics(self, output: Tensor) -> Tensor:
+        if self.discrete:
+            return output
+        log_scale = self.log_scale.view(-1, *[1] * (output.ndim - 2), output.shape[-1])
+        return torch.cat([output, log_scale.expand_as(output)], -1)
+
+    def distribution(self, statistics: Tensor, mask: Tensor) -> Any:
+        """A `Categorical` or a `Gaussian`."""
+        if self.discrete:
+            return Categorical(statistics, mask)
+        mean, log_scale = statistics.chunk(2, -1)
+        return Gaussian(mean, log_scale.exp(), mask)
+
+    def policy(self, rows: Trajectory) -> Any:
+        """The distribution on every row."""
+        return self.distribution(self.unroll(rows), rows.action_mask)

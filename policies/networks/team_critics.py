@@ -1,0 +1,50 @@
+"""MRRC's two critics of the team reward, for discrete actions."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rl_service.policies.networks.agent import AgentNetwork
+from rl_service.policies.networks.layers import MLP
+from rl_service.policies.networks.mixers import LinearMixer
+from rl_service.specs import TeamSpec
+from rl_service.trajectory import Trajectory, joint
+
+
+class TeamValues(NamedTuple):
+    """The team's value for each action of each agent, with its teammates' actions held fixed."""
+
+    by_action: Tensor  # [N, T, B, A], up to a constant per agent
+    bias: Tensor | None  # [T, B] if the agents' parts add up to Q_tot; None if each is all of it
+
+    def total(self, choice: Tensor) -> Tensor:
+        """Q_tot for one-hot actions, or its mean under probabilities: [1, T, B], or each agent's estimate."""
+        parts = (self.by_action * choice).sum(-1)
+        return parts if self.bias is None else parts.sum(0, keepdim=True) + self.bias
+
+
+class MixedCritic(nn.Module):
+    """Eq. 9: Q_tot = Σ |m_i(s)| Q_i + b(s)."""
+
+    def __init__(self, spec: TeamSpec, settings: Any) -> None:
+        super().__init__()
+        self.utilities = AgentNetwork(spec, settings, settings.critic_width, memory=None)
+        self.mixer = LinearMixer(spec, settings)
+
+    def forward(self, rows: Trajectory, choice: Tensor) -> TeamValues:
+        weight, bias = self.mixer(rows.global_state)
+        return TeamValues(self.utilities.unroll(rows) * weight[..., None], bias)
+
+
+class CounterfactualCritic(nn.Module):
+    """One Q(s, joint action) with no mixer. As in COMA, a pass for each agent gives all that agent's alternatives."""
+
+    def __init__(self, spec: TeamSpec, settings: Any) -> None:
+        super().__init__()
+        inputs = [spec.global_state_size, spec.observation_size, spec.size * spec.action_size]
+        self.network = MLP(inputs, settings.critic_width, spec.action_size, spec.size, shared=True)
+
+    def forward(self, rows: Trajectory, choice: Tensor) -> TeamValues:
+        others = 1 - torch.eye(len(choice), device=choice.device).repeat_interleave(choice.shape[-1], 1)
+        return TeamValues(self.network(rows.global_state, rows.observation, joint(choice) * others[:, None, None]), None)

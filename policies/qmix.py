@@ -1,0 +1,64 @@
+"""Value decomposition: VDN (Sunehag et al., 2018) and QMIX (Rashid et al., 2018)."""
+
+from typing import Any, ClassVar, Literal
+
+import torch
+from torch import Tensor, nn
+
+from rl_service.policies.actors import DeterministicActor
+from rl_service.policies.maths.distributions import best_action, pick
+from rl_service.policies.method import ExplorationSettings, Method, Phase, WindowSettings
+from rl_service.policies.networks.agent import HistorySettings
+from rl_service.policies.networks.mixers import MixerSettings, MonotonicMixer, SumMixer
+from rl_service.settings import setting
+from rl_service.specs import TeamSpec
+from rl_service.trajectory import Trajectory
+
+
+class QLearningSettings(ExplorationSettings, HistorySettings, WindowSettings):
+    lr: float = setting(1e-3, "Learning rate", gt=0)
+    optimiser: Literal["adam", "rmsprop"] = setting("adam", "The papers used RMSprop")
+
+
+class QMIXSettings(MixerSettings, QLearningSettings):
+    pass
+
+
+class VDN(Method):
+    """Q-learning on the sum of the agents' utilities."""
+
+    Settings: ClassVar[type[QLearningSettings]] = QLearningSettings
+    action_kinds = ("discrete",)
+
+    def __init__(self, spec: TeamSpec, settings: Any) -> None:
+        super().__init__(spec, settings)
+        self.actor = DeterministicActor(spec, settings)
+        self.mixer = self.new_mixer()
+        self.target_network, self.target_mixer = self.target_of(self.actor.network), self.target_of(self.mixer)
+
+    def new_mixer(self) -> nn.Module:
+        return SumMixer()
+
+    def phases(self) -> list[Phase]:
+        s = self.settings
+        return [Phase("critic", self.critic_loss, [self.actor, self.mixer], s.lr, optimiser=s.optimiser)]
+
+    def critic_loss(self, batch: Trajectory) -> Tensor:
+        """Double Q-learning: the online network chooses the next actions, and the target network values them."""
+        utilities, state = self.actor.network.unroll(batch), batch.global_state
+        with torch.no_grad():
+            best = pick(self.target_network.unroll(batch), best_action(utilities, batch.action_mask))
+            next_value = self.target_mixer(best[:, 1:], state[:, 1:])
+            target = self.returns(batch, batch.now.team_reward, next_value, self.settings.td_lambda)
+        value = self.mixer(pick(utilities, batch.action)[:, :-1], state[:, :-1])
+        self.record("critic/value", value)
+        return self.td_loss(value, target, batch.now.valid)
+
+
+class QMIX(VDN):
+    """Q-learning on a monotonic mixture of the agents' utilities."""
+
+    Settings = QMIXSettings
+
+    def new_mixer(self) -> nn.Module:
+        return MonotonicMixer(self.spec, self.settings)

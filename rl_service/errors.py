@@ -1,0 +1,19 @@
+"""The two failures that users are told about in a sentence."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause and the fix; the command exits with status 2."""
+
+
+class TrainingError(RuntimeError):
+    """A run that started and cannot go on; the command exits with status 1."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The nearest valid name, or all of them when none is near."""
+    names = list(known)
+    nearest = get_close_matches(name, names, n=1, cutoff=0.55)
+    return f"did you mean '{nearest[0]}'?" if nearest else f"choose from {', '.join(names) or 'nothing'}"

@@ -1,0 +1,1 @@
+"""Jobs: reading them, checking them, and resolving them into plans."""

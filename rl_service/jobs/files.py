@@ -1,0 +1,133 @@
+"""Job files and KEY=VALUE overrides, as nested dictionaries."""
+
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.constructor import DuplicateKeyError
+
+from rl_service.errors import InputError, suggestion
+
+BUNDLED = Path(__file__).parents[1] / "tune_jobs"
+MAX_BYTES, MAX_VALUES, MAX_DEPTH = 256 * 1024, 100_000, 32
+
+
+def parse_yaml(source: bytes | str, origin: str) -> Any:
+    """YAML 1.2, in UTF-8 or UTF-16."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.max_depth = MAX_DEPTH
+    try:
+        data = yaml.load(source)
+    except DuplicateKeyError as error:
+        key, line = str(error.problem).split('"')[1], error.problem_mark.line + 1
+        raise InputError(f"{origin}, line {line}: the key '{key}' is repeated; keep one") from None
+    except (YAMLError, ValueError, TypeError) as error:
+        mark = getattr(error, "problem_mark", None)
+        problem = str(getattr(error, "problem", None) or error).strip().splitlines()[0]
+        raise InputError(f"{origin}{f', line {mark.line + 1}' if mark else ''}: {problem}") from None
+    for count, depth in enumerate(_depths(data)):  # aliases can make a short file huge, or endless
+        if count > MAX_VALUES or depth > MAX_DEPTH:
+            raise InputError(f"{origin}: more than {MAX_VALUES:,} values or {MAX_DEPTH} levels of nesting")
+    return data
+
+
+def _depths(data: Any, depth: int = 0) -> Iterator[int]:
+    yield depth
+    for part in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
+        yield from _depths(part, depth + 1)
+
+
+def to_yaml(data: Any) -> str:
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style = False
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.representer.ignore_aliases = lambda _: True
+    yaml.dump(data, text)
+    return text.getvalue()
+
+
+def bundled_jobs() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(BUNDLED.glob("*.yaml"))}
+
+
+def find_job(name: str, beside: Path = Path()) -> Path:
+    """A job file by path, or a bundled one by name."""
+    path = beside / Path(name).expanduser()
+    if path.exists() and not path.is_dir():
+        return path
+    short = name.removeprefix("tune_jobs/").removesuffix(".yaml")
+    if short not in bundled_jobs():
+        raise InputError(f"'{name}' is neither a file nor a bundled job; {suggestion(short, bundled_jobs())}")
+    return bundled_jobs()[short]
+
+
+def read_job(path: Path, extended_by: Sequence[Path] = ()) -> dict[str, Any]:
+    """A job file, laid over the one that it `extends`."""
+    if path.resolve() in extended_by or len(extended_by) > MAX_DEPTH:
+        raise InputError(f"{path}: `extends` goes round in a circle, or more than {MAX_DEPTH} files deep")
+    try:
+        with path.open("rb") as file:
+            source = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if len(source) > MAX_BYTES:
+        raise InputError(f"{path} is larger than {MAX_BYTES // 1024} kB, the limit for a job file")
+    job = parse_yaml(source, str(path))
+    if not isinstance(job, dict):
+        raise InputError(f"{path} should hold keys and values, such as `algorithm: mrrc`")
+    base = job.pop("extends", None)
+    if base is None:
+        return job
+    return merged(read_job(find_job(str(base), path.parent), [*extended_by, path.resolve()]), job)
+
+
+def load_job(arguments: Sequence[str]) -> dict[str, Any]:
+    """The command line's `[JOB.yaml] [KEY=VALUE ...]`."""
+    files = [argument for argument in arguments if "=" not in argument or Path(argument).is_file()]
+    if len(files) > 1:
+        raise InputError(f"'{files[1]}' should be KEY=VALUE, with no spaces; a command takes one job file")
+    job = read_job(find_job(files[0])) if files else {}
+    return merged(job, parse_overrides([argument for argument in arguments if argument not in files]))
+
+
+def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
+    overrides: dict[str, Any] = {}
+    for argument in arguments:
+        key, equals, text = argument.partition("=")
+        if not equals or not all(key.split(".")) or key.count(".") > MAX_DEPTH:
+            raise InputError(f"'{argument}' should be KEY=VALUE, such as training.gamma=0.95")
+        override = nested(key, parse_yaml(text, key))
+        for repeated in flattened(override).keys() & flattened(overrides).keys():
+            raise InputError(f"the key '{repeated}' is repeated; keep one")
+        overrides = merged(overrides, override)
+    return overrides
+
+
+def nested(key: str, value: Any) -> dict[str, Any]:
+    """`a.b` and a value as {a: {b: value}}. The keys of a sweep's `grid` and `search.space` keep their dots."""
+    for section in ("grid", "search.space"):
+        if key.startswith(f"{section}."):
+            return nested(section, {key.removeprefix(f"{section}."): value})
+    first, dot, rest = key.partition(".")
+    return {first: nested(rest, value) if dot else value}
+
+
+def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(base)
+    for key, value in over.items():
+        both = isinstance(value, dict) and isinstance(result.get(key), dict)
+        result[key] = merged(result[key], value) if both else value
+    return result
+
+
+def flattened(data: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:
+    """Nested dictionaries as one, with dotted keys."""
+    flat = {}
+    for key, value in data.items():
+        if isinstance(value, dict):
+            flat |= {f"{key}{separator}{inner}": leaf for inner, leaf in flattened(value, separator).items()}
+        else:
+            flat[str(key)] = value
+    return flat

@@ -1,0 +1,230 @@
+"""From a job as the user wrote it to a plan with every setting decided. Whatever cannot run is refused here."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+from rl_service.envs import TASKS, EnvMaker
+from rl_service.errors import InputError
+from rl_service.jobs.presets import preset_settings
+from rl_service.jobs.schema import Evaluation, Job, TeamJob
+from rl_service.policies import METHODS, method_class, method_name
+from rl_service.policies.actors import Actor
+from rl_service.policies.method import Method, OffPolicySettings
+from rl_service.saved_policy import load_policy
+from rl_service.specs import EnvSpec, TeamSpec
+from rl_service.training.evaluation import Evaluator
+from rl_service.training.randomness import Purpose, TorchRandomness, stream
+from rl_service.training.replay import bytes_per_step
+from rl_service.training.rollout import example_fragment
+from rl_service.training.scripts import scripted_actor
+from rl_service.training.teams import Team, arrange_teams
+
+DEFAULT_REPLAY_BYTES = 2 * 10**9
+
+
+@dataclass(frozen=True)
+class Learning:
+    """How one team learns."""
+
+    team: Team
+    algorithm: str
+    method_class: type[Method]
+    settings: Any
+
+    def build(self, seed: int) -> Method:
+        with TorchRandomness(stream(seed, Purpose.WEIGHTS, self.team.slots[0])).active():
+            return self.method_class(self.team.spec, self.settings)
+
+    def replay_bytes(self, compact: bool) -> int:
+        if not isinstance(self.settings, OffPolicySettings):
+            return 0
+        return self.settings.replay_size * bytes_per_step(example_fragment(self.build(0).actor), compact)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The environment of a job, and the teams in it. The first team is the one that results speak of."""
+
+    make_env: EnvMaker
+    spec: EnvSpec
+    teams: list[Team]
+    evaluation_copies: int
+
+    @property
+    def task(self) -> str:
+        """The built-in task's name, or `outside`."""
+        return self.make_env.env if isinstance(self.make_env.env, str) and self.make_env.env in TASKS else "outside"
+
+    def evaluator(self, seed: int) -> Evaluator:
+        return Evaluator(self.make_env, self.teams, self.evaluation_copies, seed)
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: Job  # resolved: planning it again gives the same plan
+    stage: Stage
+    learning: dict[str, Learning]  # by team
+    frozen: dict[str, Actor]
+    scripted: dict[str, Actor]
+    replay_bytes: int  # in each learner, once full
+    steps: int
+    evaluate_every: int
+    episodes: int
+
+    @property
+    def settings(self) -> Any:
+        """The first team's."""
+        return self.learning[self.stage.teams[0].name].settings
+
+
+def set_stage(job: Job) -> Stage:
+    wanted = {name: team.agents for name, team in job.teams.items()}
+    make_env = EnvMaker(job.env, job.env_config, wanted).resolved()
+    with closing(make_env(1, 0)) as env:
+        teams = arrange_teams(env.spec, wanted)
+    leading = [team for team in teams if _algorithm_of(job, team) == method_name(job.algorithm)]
+    if not leading:
+        raise InputError(f"teams: no team is left to learn with the job's algorithm, {job.algorithm}")
+    return Stage(make_env, env.spec, sorted(teams, key=lambda team: team is not leading[0]), env.evaluation_copies)
+
+
+def scripted_actors(job: Job, stage: Stage) -> dict[str, Actor]:
+    scripts = {team.name: (team.spec, _entry(job, team).script) for team in stage.teams}
+    return {name: scripted_actor(spec, s, f"teams.{name}.script") for name, (spec, s) in scripts.items() if s}
+
+
+def saved_actor(actors: Mapping[str, Actor], team: Team, origin: str) -> Actor:
+    """The saved actor that fits `team`."""
+    for actor in actors.values():
+        if actor.spec.agents == team.spec.agents:
+            for agent, saved in actor.spec.codecs.items():
+                wanted = team.spec.codecs[agent]
+                if (saved.observation_size, saved.action_space) != (wanted.observation_size, wanted.action_space):
+                    raise InputError(
+                        f"{origin}: agent '{agent}' was trained on {saved.observation_size} observed values and "
+                        f"{saved.action_space}, but here it has {wanted.observation_size} and {wanted.action_space}"
+                    )
+            return actor
+    saved_teams = "; ".join(", ".join(actor.spec.agents) for actor in actors.values())
+    raise InputError(f"{origin}: the policy acts for {saved_teams}, but the team is {', '.join(team.spec.agents)}")
+
+
+def make_plan(requested: Mapping[str, Any]) -> Plan:
+    job = Job.parse(requested)
+    algorithm, stage = method_name(job.algorithm), set_stage(job)
+    leader = stage.teams[0]
+    steps = job.steps or preset_settings(algorithm, job.preset, stage.task, leader.spec.discrete)["steps"]
+    learning = _plan_learning(job, stage, steps)
+    frozen, entries = {}, dict(job.teams)
+    for team in stage.teams:
+        entry = _entry(job, team)
+        if entry.policy:
+            frozen[team.name] = saved_actor(load_policy(entry.policy).actors, team, f"teams.{team.name}.policy")
+            entries[team.name] = TeamJob(agents=entry.agents, policy=str(Path(entry.policy).expanduser().resolve()))
+        elif team.name in learning and team is not leader:
+            own = learning[team.name]
+            entries[team.name] = TeamJob(agents=entry.agents, algorithm=own.algorithm, training=_dump(own.settings))
+    every = job.evaluation.every or max(steps // 10, 1)
+    episodes = job.evaluation.episodes or (32 if stage.task == "outside" else 200)
+    decided = {
+        "algorithm": algorithm,
+        "env": stage.make_env.env,
+        "env_config": dict(stage.make_env.config),
+        "training": _dump(learning[leader.name].settings),
+        "steps": steps,
+        "evaluation": Evaluation(every=every, episodes=episodes),
+        "teams": entries,
+    }
+    replay_bytes = sum(own.replay_bytes(stage.spec.compact) for own in learning.values())
+    scripted = scripted_actors(job, stage)
+    return Plan(job.model_copy(update=decided), stage, learning, frozen, scripted, replay_bytes, steps, every, episodes)
+
+
+def check_resources(plan: Plan) -> None:
+    """Refuse a plan that this machine, or these numbers of workers, cannot carry."""
+    resources, s = plan.job.resources, plan.settings
+    if resources.env_runners > s.num_envs:
+        raise InputError(f"resources.env_runners: {s.num_envs} copies need no more runners; raise training.num_envs")
+    for own in plan.learning.values():
+        if resources.learners > own.settings.smallest_batch:
+            raise InputError(f"resources.learners: a batch of {own.settings.smallest_batch} cannot be split so finely")
+    if resources.learners == 0:
+        check_learner_machine(plan)
+
+
+def check_learner_machine(plan: Plan) -> None:
+    if plan.job.resources.learner_gpus and not torch.cuda.is_available():
+        raise InputError("resources.gpus, resources.device: PyTorch finds no CUDA device here")
+    if plan.replay_bytes > (memory := psutil.virtual_memory().total):
+        raise InputError(
+            f"training.replay_size: replay would take {plan.replay_bytes / 1e9:,.1f} GB, and this machine has "
+            f"{memory / 1e9:,.1f} GB; lower it"
+        )
+
+
+def fitting_algorithms(spec: TeamSpec) -> list[str]:
+    return [name for name in METHODS if spec.action_kind in method_class(name).action_kinds]
+
+
+def _entry(job: Job, team: Team) -> TeamJob:
+    return job.teams.get(team.name) or TeamJob()
+
+
+def _algorithm_of(job: Job, team: Team) -> str | None:
+    entry = _entry(job, team)
+    if entry.policy or entry.script:
+        return None
+    return method_name(entry.algorithm, f"teams.{team.name}.algorithm") if entry.algorithm else method_name(job.algorithm)
+
+
+def _dump(settings: Any) -> dict[str, Any]:
+    return dict(sorted(settings.model_dump(mode="json").items()))
+
+
+def _plan_learning(job: Job, stage: Stage, steps: int) -> dict[str, Learning]:
+    algorithms = [(team, algorithm) for team in stage.teams if (algorithm := _algorithm_of(job, team))]
+    alone = [_learning(job, stage, team, algorithm, {"schedule_steps": steps}, {}) for team, algorithm in algorithms]
+    if len(alone) == 1:
+        return {alone[0].team.name: alone[0]}
+    shared = {
+        "num_envs": alone[0].settings.num_envs,
+        "rollout_length": max(own.settings.rollout_length for own in alone),
+    }
+    return {team.name: _learning(job, stage, team, name, {"schedule_steps": steps}, shared) for team, name in algorithms}
+
+
+def _learning(
+    job: Job, stage: Stage, team: Team, algorithm: str, defaults: dict[str, Any], shared: dict[str, Any]
+) -> Learning:
+    kind = method_class(algorithm)
+    if team.spec.action_kind not in kind.action_kinds:
+        raise InputError(
+            f"algorithm: {algorithm} needs {kind.action_kinds[0]} actions, but agent '{team.spec.agents[0]}' has "
+            f"{team.spec.action_kind} ones; use one of {', '.join(fitting_algorithms(team.spec))}"
+        )
+    own_keys = _entry(job, team).training
+    section = f"teams.{team.name}.training" if own_keys else "training"
+    given = (job.training if algorithm == method_name(job.algorithm) else {}) | own_keys
+    for key in shared.keys() & given.keys():
+        if given[key] != shared[key]:
+            raise InputError(f"{section}.{key}: all teams play in the same rounds, so give them all {shared[key]}")
+    preset = preset_settings(algorithm, job.preset, stage.task, team.spec.discrete)
+    del preset["steps"]
+    own = Learning(team, algorithm, kind, kind.Settings.parse(preset | defaults | given | shared, section))
+    if job.preset == "default" and "replay_size" not in given:
+        size = own.replay_bytes(stage.spec.compact)
+        if size > DEFAULT_REPLAY_BYTES:
+            capped = {"replay_size": own.settings.replay_size * DEFAULT_REPLAY_BYTES // size}
+            own = replace(own, settings=kind.Settings.parse(dict(own.settings) | capped, section))
+    if isinstance(s := own.settings, OffPolicySettings):
+        sampling = s.sampling
+        rows = (stage.spec.episode_limit or 0) + 2 if sampling.whole_episodes else sampling.burn_in + sampling.window + 1
+        if s.replay_size < rows * s.num_envs:
+            raise InputError(f"{section}.replay_size: {s.num_envs} copies need at least {rows * s.num_envs:,} steps")
+    return own

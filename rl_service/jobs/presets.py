@@ -1,0 +1,24 @@
+"""The `default` and `paper` presets, which policies/presets.yaml holds."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from rl_service.jobs.files import parse_yaml
+
+PRESETS = Path(__file__).parents[1] / "policies" / "presets.yaml"
+
+
+@cache
+def _presets() -> dict[str, Any]:
+    return parse_yaml(PRESETS.read_bytes(), PRESETS.name)
+
+
+def preset_settings(algorithm: str, preset: str, task: str, discrete: bool) -> dict[str, Any]:
+    """`steps` and `training` settings: those for all tasks, then for the kind of action, then for this task."""
+    layers = _presets()["algorithms"].get(algorithm, {}).get(preset, {})
+    steps = _presets()["steps"][preset]
+    settings = {"steps": steps.get(task, steps["all"])}
+    for layer in ("all", "discrete" if discrete else "continuous", task):
+        settings |= layers.get(layer, {})
+    return settings

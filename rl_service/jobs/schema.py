@@ -1,0 +1,83 @@
+"""The keys of a job."""
+
+from typing import Any, Literal, Self
+
+from pydantic import field_validator, model_validator
+
+from rl_service.settings import Settings, setting
+
+
+class Evaluation(Settings):
+    every: int | None = setting(None, "Steps between evaluations and checkpoints; by default a tenth of `steps`", ge=1)
+    episodes: int | None = setting(None, "Episodes in each; by default 200, or 32 on outside environments", ge=1, le=10**7)
+
+
+class Resources(Settings):
+    env_runners: int = setting(0, "Ray workers that host environments; 0 samples in this process", ge=0)
+    learners: int = setting(0, "Ray workers that learn, sharing each batch; 0 learns in this process", ge=0)
+    gpus: float = setting(0.0, "GPUs for each learner; more than 0 puts it on CUDA", ge=0, le=1)
+    device: Literal["auto", "cpu", "cuda"] = setting("auto", "The learner's device; cuda is the same as gpus: 1")
+    threads: int = setting(1, "CPU threads of each learner", ge=1, le=1024)
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.device == "cpu" and self.gpus:
+            raise ValueError("device is cpu but gpus is above 0; drop one of them")
+        return self
+
+    @property
+    def learner_gpus(self) -> float:
+        return self.gpus or float(self.device == "cuda")
+
+
+class TeamJob(Settings):
+    agents: list[str] = setting([], "Names, or patterns such as predator_*; by default the environment's team of this name")
+    algorithm: str | None = setting(None, "Learn with this algorithm; by default the job's")
+    training: dict[str, Any] = setting({}, "This team's own settings")
+    policy: str | None = setting(None, "Play a saved policy, frozen: a run directory or a policy file")
+    script: str | None = setting(None, "Follow a script: random, or module:function")
+
+    @field_validator("agents", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, agents: Any) -> Any:
+        return [agents] if isinstance(agents, str) else agents
+
+    @model_validator(mode="after")
+    def _has_one_role(self) -> Self:
+        if sum(map(bool, (self.algorithm or self.training, self.policy, self.script))) > 1:
+            raise ValueError("give a team only one of algorithm (with training), policy and script")
+        return self
+
+
+class Job(Settings):
+    algorithm: str = setting(..., "A built-in algorithm, or module:Class")
+    env: Any = setting(..., "A built-in task, a PettingZoo or Gymnasium id, or module:factory")
+    env_config: dict[str, Any] = setting({}, "The environment's settings")
+    preset: Literal["default", "paper"] = setting("default", "Tuned for time to result, or as published")
+    training: dict[str, Any] = setting({}, "The algorithm's settings")
+    steps: int | None = setting(None, "Environment steps, over all copies; by default the preset's", ge=1, le=10**15)
+    seed: int = setting(0, "Decides every random draw", ge=0, lt=2**63)
+    evaluation: Evaluation = setting(Evaluation(), "How often, and how much")
+    resources: Resources = setting(Resources(), "Where it runs; may change when a run is resumed")
+    teams: dict[str, TeamJob] = setting({}, "Who plays with which algorithm, saved policy or script")
+
+    @classmethod
+    def parse(cls, values: Any, section: str = "") -> Self:
+        """Sections are parsed on their own, so that their messages name the whole key. An empty one is left out."""
+        if isinstance(values, dict):
+            values = {key: value for key, value in values.items() if value is not None or key not in cls.model_fields}
+            for key, kind in (("evaluation", Evaluation), ("resources", Resources)):
+                values[key] = kind.parse(values.get(key, {}), key)
+            if isinstance(teams := values.get("teams"), dict):
+                values["teams"] = {name: TeamJob.parse(team or {}, f"teams.{name}") for name, team in teams.items()}
+        return super().parse(values, section)
+
+    def as_data(self) -> dict[str, Any]:
+        """Plain data that `parse` reads back. A factory passed from Python is named, as well as it can be."""
+        data = self.model_dump(mode="json", fallback=_reference)
+        data["teams"] = {name: {k: v for k, v in team.items() if v} for name, team in data["teams"].items()}
+        return data
+
+
+def _reference(value: Any) -> str:
+    return f"{value.__module__}:{value.__qualname__}" if hasattr(value, "__qualname__") else repr(value)

@@ -1,0 +1,140 @@
+"""Saved policies: one safetensors file, which loads with neither Ray, MLflow nor pickle."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+import torch
+
+from rl_service.errors import InputError
+from rl_service.files import FORMAT, atomic_write, check_format
+from rl_service.policies import METHODS, method_class
+from rl_service.policies.actors import Actor, Mode
+from rl_service.spaces import AgentCodec, space_from_json, space_to_json
+from rl_service.specs import TeamSpec
+from rl_service.training.randomness import TorchRandomness
+from rl_service.training.weights import Arrays, to_arrays, to_tensors
+
+FINAL, BEST = "policy.safetensors", "best_policy.safetensors"
+
+
+@dataclass
+class Policy:
+    """Acts for every team that was trained or frozen in a run, on PettingZoo's dictionaries."""
+
+    actors: dict[str, Actor]  # by team
+    about: dict[str, Any]  # algorithm, env, env_steps and evaluation
+
+    def __post_init__(self) -> None:
+        self.reset()
+
+    @property
+    def agents(self) -> list[str]:
+        return [agent for actor in self.actors.values() for agent in actor.spec.agents]
+
+    def reset(self) -> None:
+        """Forget the episode so far. Call it at the start of each."""
+        self._carries = {team: actor.initial_carry(1) for team, actor in self.actors.items()}
+        self._started = False
+
+    @torch.inference_mode()
+    def act(
+        self,
+        observations: Mapping[str, Any],
+        infos: Mapping[str, Any] | None = None,
+        rewards: Mapping[str, float] | None = None,
+        sample: bool = False,
+    ) -> dict[str, Any]:
+        """Greedy actions, unless `sample`, for those of the policy's agents that have an observation.
+
+        Action masks are read from observations or `infos`. Only a policy trained with `posterior_sees_reward`
+        needs the last step's `rewards`.
+        """
+        if observations and not any(agent in observations for agent in self.agents):
+            raise InputError(f"the policy acts for {', '.join(self.agents)}, but none of them has an observation")
+        actions = {}
+        for team, actor in self.actors.items():
+            if "previous_reward" in actor.carry_sizes and self._started:
+                if rewards is None:
+                    raise InputError("this policy reads the last step's reward: pass `rewards` to act()")
+                paid = [rewards[agent] for agent in actor.spec.agents if agent in rewards] or [0]
+                actor.note_reward(self._carries[team], np.mean(paid, keepdims=True))
+            observation, mask = actor.spec.encode(observations, infos or {})
+            inputs = torch.from_numpy(observation)[:, None], torch.from_numpy(mask)[:, None], self._carries[team]
+            action, self._carries[team], _ = actor(*inputs, Mode.SAMPLE if sample else Mode.GREEDY)
+            for (agent, codec), own in zip(actor.spec.codecs.items(), action[:, 0].numpy(), strict=True):
+                if agent in observations:
+                    actions[agent] = codec.decode(own)
+        self._started = True
+        return actions
+
+    def save(self, path: Path) -> None:
+        arrays = _arrays(self.actors)
+        teams = {team: _describe(actor) for team, actor in self.actors.items()}
+        header = {"format": FORMAT, "about": self.about, "teams": teams, "checksum": _checksum(arrays)}
+        with atomic_write(path) as file:
+            file.write(safetensors.numpy.save(arrays, {"rl_service": json.dumps(header)}))
+
+
+def load_policy(path: str | Path, best: bool = False) -> Policy:
+    """A policy file, or a run directory's final policy; with `best`, the one that did best in periodic evaluation."""
+    path = Path(path).expanduser()
+    if path.is_dir():
+        path /= BEST if best else FINAL
+    if not path.is_file():
+        raise InputError(f"there is no saved policy at {path}")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header, names = json.loads(file.metadata()["rl_service"]), file.keys()
+            arrays = {name: file.get_tensor(name) for name in names}
+        check_format(header["format"], path)
+        if header["checksum"] != _checksum(arrays):
+            raise safetensors.SafetensorError("its checksum differs")
+    except (safetensors.SafetensorError, json.JSONDecodeError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged, or is not a policy of rl-service ({error})") from None
+    actors = {team: _rebuild(description) for team, description in header["teams"].items()}
+    for team, actor in actors.items():
+        actor.load_state_dict(to_tensors({name: arrays[f"{team}/{name}"] for name in actor.state_dict()}))
+    return Policy(actors, header["about"])
+
+
+def fingerprint(actors: Mapping[str, Actor]) -> int:
+    """A checksum of these actors' weights."""
+    return _checksum(_arrays(actors))
+
+
+def _arrays(actors: Mapping[str, Actor]) -> Arrays:
+    return {f"{team}/{name}": v for team, actor in actors.items() for name, v in to_arrays(actor.state_dict()).items()}
+
+
+def _checksum(arrays: Arrays) -> int:
+    return zlib.crc32(b"".join(arrays[name].tobytes() for name in sorted(arrays)))
+
+
+def _describe(actor: Actor) -> dict[str, Any]:
+    return {
+        "actor": type(actor).__name__,
+        "settings": actor.settings.model_dump(mode="json", include=set(actor.Settings.model_fields)),
+        "decentralised": actor.decentralised,
+        "state_size": actor.spec.state_size,
+        "agents": {
+            agent: [space_to_json(codec.observation_space), space_to_json(codec.action_space)]
+            for agent, codec in actor.spec.codecs.items()
+        },
+    }
+
+
+def _rebuild(description: dict[str, Any]) -> Actor:
+    for name in METHODS:  # defines the built-in actors; a file never chooses what is imported
+        method_class(name)
+    kind = Actor.kinds.get(description["actor"])
+    if kind is None:
+        raise InputError(f"this policy is a {description['actor']}: import the module that defines it first")
+    codecs = {agent: AgentCodec(agent, *map(space_from_json, own)) for agent, own in description["agents"].items()}
+    with TorchRandomness(0).active():  # leaves the caller's random state alone
+        return kind(TeamSpec(codecs, description["state_size"]), kind.Settings(**description["settings"]))

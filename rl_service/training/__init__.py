@@ -1,0 +1,1 @@
+"""Rollout, replay, optimisation and evaluation. None of it needs Ray."""

@@ -1,0 +1,96 @@
+"""Replay: one preallocated ring of rows, with a column for each copy of the environment."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rl_service.policies.method import Sampling
+from rl_service.trajectory import Trajectory
+
+COMPACT_FIELDS = ("observation", "state")
+
+
+def stored_type(name: str, values: Tensor, compact: bool) -> torch.dtype:
+    return torch.float16 if compact and name in COMPACT_FIELDS else values.dtype
+
+
+def bytes_per_step(example: Trajectory, compact: bool) -> int:
+    total = sum(values.numel() * stored_type(name, values, compact).itemsize for name, values, _ in example.items())
+    return total // example.valid.numel()
+
+
+class Replay:
+    """Returns windows of consecutive rows. A transition is a window of one step."""
+
+    def __init__(self, example: Trajectory, steps: int, copies: int, compact: bool) -> None:
+        self.capacity, self.copies, self.compact = -(-steps // copies), copies, compact
+        self.written = 0  # rows ever added; row r lies at r % capacity
+
+        def allocate(name: str, values: Tensor, time: int) -> Tensor:
+            shape = (*values.shape[:time], self.capacity, copies, *values.shape[time + 2 :])
+            return torch.empty(shape, dtype=stored_type(name, values, compact))  # memory is taken as it fills
+
+        self.ring = Trajectory.from_items({item[0]: allocate(*item) for item in example.items()})
+
+    @property
+    def filled(self) -> int:
+        return min(self.written, self.capacity)
+
+    def add(self, fragment: Trajectory) -> None:
+        """Store a fragment's steps. Its last row comes again, acted on, as the first of the next."""
+        # A runner that was replaced or resumed opens new episodes, so the step before has no successor.
+        self.ring.valid[(self.written - 1) % self.capacity] &= ~fragment.starts[0]
+        source, steps, done = {name: values for name, values, _ in fragment.items()}, len(fragment.valid) - 1, 0
+        while done < steps:
+            at = self.written % self.capacity
+            count = min(steps - done, self.capacity - at)
+            for name, ring, time in self.ring.items():
+                ring.narrow(time, at, count).copy_(source[name].narrow(time, done, count))
+            self.written, done = self.written + count, done + count
+
+    def sample(self, sampling: Sampling) -> Trajectory | None:
+        """None until there is something to sample."""
+        drawn = self._episodes(sampling.batch_size) if sampling.whole_episodes else self._windows(sampling)
+        if drawn is None:
+            return None
+        rows, copies = drawn
+        batch = self.ring.take(rows % self.capacity, copies)
+        if sampling.burn_in and not sampling.whole_episodes:
+            batch.valid[: sampling.burn_in] = False
+        if self.compact:
+            batch.observation, batch.state = batch.observation.float(), batch.state.float()
+        return batch
+
+    def _windows(self, sampling: Sampling) -> tuple[Tensor, Tensor] | None:
+        steps = sampling.burn_in + sampling.window
+        choices = self.filled - steps
+        if sampling.newest_steps:
+            choices = min(choices, -(-sampling.newest_steps // self.copies))
+        if choices < 1:
+            return None
+        drawn = torch.randint(choices * self.copies, (sampling.batch_size,))
+        newest_window = torch.arange(self.written - 1 - steps, self.written)
+        return newest_window[:, None] - drawn // self.copies, drawn % self.copies
+
+    def _episodes(self, count: int) -> tuple[Tensor, Tensor] | None:
+        """Finished episodes, padded to the longest by repeating their final row, which is never valid."""
+        oldest = self.written - self.filled
+        copy, start = self.ring.starts[: self.filled].roll(-oldest % self.filled, 0).T.nonzero().T
+        finished = (copy[:-1] == copy[1:]).nonzero()[:, 0]
+        if not len(finished):
+            return None
+        chosen = finished[torch.randint(len(finished), (count,))]
+        first, last = start[chosen], start[chosen + 1] - 1
+        rows = torch.minimum(first + torch.arange(max(int((last - first).max()), 1) + 1)[:, None], last)
+        return oldest + rows, copy[chosen]
+
+    def get_state(self) -> dict[str, Any]:
+        """Views of the ring, not copies."""
+        rows = {name: values.narrow(time, 0, self.filled).numpy() for name, values, time in self.ring.items()}
+        return {"written": self.written, "rows": rows}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.written = state["written"]
+        for name, values, time in self.ring.items():
+            values.narrow(time, 0, self.filled).numpy()[...] = state["rows"][name]
