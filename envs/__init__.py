@@ -17,6 +17,8 @@ TASKS = {
     "grid_predator_prey": "GridPredatorPrey",
     "spread": "Spread",
     "matrix_game": "MatrixGame",
+    "smax": "SMAX",
+    "smac": "SMAC",
 }
 
 

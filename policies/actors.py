@@ -65,14 +65,18 @@ class Actor(nn.Module):
     def note_reward(self, carry: Carry, team_reward: np.ndarray) -> None:
         """Put the last step's team reward [B] into the carry, if this actor reads it."""
         if "previous_reward" in self.carry_sizes:
-            carry["previous_reward"] = torch.tensor(team_reward, dtype=torch.float32).repeat(self.spec.size, 1)[..., None]
+            carry["previous_reward"] = torch.tensor(team_reward, dtype=torch.float32).repeat(self.spec.size, 1)[
+                ..., None
+            ]
 
     def as_vector(self, action: Tensor) -> Tensor:
         return one_hot(action, self.spec.action_size) if self.spec.discrete else action.clamp(-1, 1)
 
     def with_random_actions(self, action: Tensor, mask: Tensor) -> Tensor:
         """Each agent takes a uniform legal action with probability ε."""
-        return torch.where(torch.rand(action.shape, device=action.device) < self.exploration, random_action(mask), action)
+        return torch.where(
+            torch.rand(action.shape, device=action.device) < self.exploration, random_action(mask), action
+        )
 
 
 class DeterministicActor(Actor):

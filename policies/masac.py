@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from rl_service.policies.actors import SquashedActor
 from rl_service.policies.maths.returns import masked_mean
-from rl_service.policies.method import Method, OffPolicySettings, Phase
+from rl_service.policies.method import Method, Phase, WindowSettings
 from rl_service.policies.networks.agent import ActorSettings
 from rl_service.policies.networks.critics import ActionCritic, CriticSettings
 from rl_service.settings import setting
@@ -15,7 +15,7 @@ from rl_service.specs import TeamSpec
 from rl_service.trajectory import Trajectory
 
 
-class SoftSettings(CriticSettings, ActorSettings, OffPolicySettings):
+class SoftSettings(CriticSettings, ActorSettings, WindowSettings):
     alpha: float = setting(0.1, "The entropy temperature α, or its first value if it is learned", ge=0)
     learn_alpha: bool = setting(True, "Tune α so that the entropy approaches target_entropy")
     target_entropy: float = setting(-1.0, "Per action dimension")
@@ -70,7 +70,7 @@ class MASAC(Method):
         with torch.no_grad():
             next_action, log_prob = self.actor.policy(batch.next).squashed_sample()
             soft_value = self.target_critic(self.features(batch.next), next_action) - self.temperature() * log_prob
-            target = self.returns(batch, self.reward(batch), soft_value)
+            target = self.returns(batch, self.reward(batch), soft_value, self.settings.td_lambda)
         values = torch.stack(self.critic.each(self.features(batch.now), batch.now.action))
         self.record("critic/value", values)
         return self.td_loss(values, target, batch.now.valid)

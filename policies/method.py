@@ -27,7 +27,9 @@ class MethodSettings(Settings):
     rollout_length: int = setting(8, "Steps that each copy takes between rounds of learning", ge=1, le=65536)
     grad_clip: float = setting(10.0, "Largest gradient norm in a phase", gt=0)
     shaping: float = setting(0.0, "Weight of the agents' summed individual rewards, added to the team's in training")
-    schedule_steps: int = setting(1, "Steps that schedules span; unless given, the `steps` that the run began with", ge=1)
+    schedule_steps: int = setting(
+        1, "Steps that schedules span; unless given, the `steps` that the run began with", ge=1
+    )
 
 
 class OnPolicySettings(MethodSettings):

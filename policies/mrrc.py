@@ -67,7 +67,10 @@ def conversion_weights(conversion: Tensor, valid: Tensor) -> tuple[Tensor, Tenso
     change = pad(conversion * valid, (0, 0, 1, -1)) - conversion  # C_{t−1} − C_t
     individual, cooperative = (
         weight.clamp_min(0) + 1e-3
-        for weight in (torch.where(conversion >= 0, conversion, change), torch.where(conversion >= 0, change, -conversion))
+        for weight in (
+            torch.where(conversion >= 0, conversion, change),
+            torch.where(conversion >= 0, change, -conversion),
+        )
     )
     return tuple(weight / masked_mean(weight, valid).clamp_min(1e-3) for weight in (individual, cooperative))  # type: ignore[return-value]
 
@@ -139,7 +142,10 @@ class MRRC(MRRCNoIRR):
 
     def phases(self) -> list[Phase]:
         lr = self.settings.critic_lr
-        return [Phase("individual_critic", self.individual_critic_loss, [self.individual_critic], lr), *super().phases()]
+        return [
+            Phase("individual_critic", self.individual_critic_loss, [self.individual_critic], lr),
+            *super().phases(),
+        ]
 
     def individual_critic_loss(self, batch: Trajectory) -> Tensor:
         """Q̂_i, on the agent's own reward, with no mixer."""
@@ -177,7 +183,9 @@ class MRRC(MRRCNoIRR):
         objective = (
             individual_weight * surrogate(individual, fixed_cooperative, own_gain, limit)[:, :-1]  # Eq. 6
             + cooperative_weight * surrogate(cooperative, fixed_individual, team_gain, limit)[:, :-1]  # Eq. 7
-            + (s.entropy_weight * entropy - beta * gap + team_objective - alpha * fixed_individual.kl(cooperative))[:, :-1]
+            + (s.entropy_weight * entropy - beta * gap + team_objective - alpha * fixed_individual.kl(cooperative))[
+                :, :-1
+            ]
         )
         return -masked_mean(objective, rows.acting)
 

@@ -1,4 +1,4 @@
-"""The two failures that users are told about in a sentence."""
+"""The endings that users are told about in a sentence."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -10,6 +10,14 @@ class InputError(ValueError):
 
 class TrainingError(RuntimeError):
     """A run that started and cannot go on; the command exits with status 1."""
+
+
+class WorkerLost(TrainingError):
+    """A learner, or a runner that could not be replaced. The run can go on from its last checkpoint."""
+
+
+class Interrupted(Exception):
+    """Work that was asked to stop, and has saved itself."""
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

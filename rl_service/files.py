@@ -1,4 +1,4 @@
-"""Writes that a crash cannot leave half done, and the format version that stored files carry."""
+"""Stored files: their names, their format version, and writes that a crash cannot leave half done."""
 
 import json
 import os
@@ -10,6 +10,8 @@ from typing import IO, Any
 from rl_service.errors import InputError
 
 FORMAT = 1  # of run directories, checkpoints and policies
+IDENTITY, JOB, RESULT, METRICS, CHECKPOINTS = "run.json", "job.yaml", "result.json", "metrics.csv", "checkpoints"
+FINAL, BEST = "policy.safetensors", "best_policy.safetensors"
 
 
 @contextmanager

@@ -12,15 +12,13 @@ import safetensors.numpy
 import torch
 
 from rl_service.errors import InputError
-from rl_service.files import FORMAT, atomic_write, check_format
+from rl_service.files import BEST, FINAL, FORMAT, atomic_write, check_format
 from rl_service.policies import METHODS, method_class
 from rl_service.policies.actors import Actor, Mode
 from rl_service.spaces import AgentCodec, space_from_json, space_to_json
 from rl_service.specs import TeamSpec
 from rl_service.training.randomness import TorchRandomness
 from rl_service.training.weights import Arrays, to_arrays, to_tensors
-
-FINAL, BEST = "policy.safetensors", "best_policy.safetensors"
 
 
 @dataclass

@@ -101,9 +101,12 @@ class Trajectory:
         columns = zip(*(part.items() for part in parts), strict=True)
         return cls.from_items({same[0][0]: torch.cat([item[1] for item in same], same[0][2] + 1) for same in columns})
 
+    def arrays(self) -> dict[str, Any]:
+        return {name: values.numpy() for name, values, _ in self.items()}
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Ray moves NumPy arrays without serialising them, unlike tensors.
-        return self.from_items, ({name: values.numpy() for name, values, _ in self.items()},)
+        return self.from_items, (self.arrays(),)
 
 
 def joint(values: Tensor) -> Tensor:

@@ -113,7 +113,9 @@ class Gaussian:
         return self._in_use(raw.tanh()), self._in_use(log_density).sum(-1)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return -self._in_use(0.5 * ((value - self.mean) / self.scale).square() + self.scale.log() + HALF_LOG_2PI).sum(-1)
+        return -self._in_use(0.5 * ((value - self.mean) / self.scale).square() + self.scale.log() + HALF_LOG_2PI).sum(
+            -1
+        )
 
     def entropy(self) -> Tensor:
         return self._in_use(self.scale.log() + (0.5 + HALF_LOG_2PI)).sum(-1)

@@ -37,7 +37,9 @@ class ActionCritic(nn.Module):
             features, seen = joint(features), joint(action)
             if own_action is not None:
                 is_own = torch.eye(len(action), dtype=torch.bool, device=action.device)
-                seen = torch.where(is_own.repeat_interleave(action.shape[-1], 1)[:, None, None], joint(own_action), seen)
+                seen = torch.where(
+                    is_own.repeat_interleave(action.shape[-1], 1)[:, None, None], joint(own_action), seen
+                )
         else:
             seen = action if own_action is None else own_action
         return [head(features, seen).squeeze(-1) for head in self.heads]

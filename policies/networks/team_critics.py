@@ -47,4 +47,6 @@ class CounterfactualCritic(nn.Module):
 
     def forward(self, rows: Trajectory, choice: Tensor) -> TeamValues:
         others = 1 - torch.eye(len(choice), device=choice.device).repeat_interleave(choice.shape[-1], 1)
-        return TeamValues(self.network(rows.global_state, rows.observation, joint(choice) * others[:, None, None]), None)
+        return TeamValues(
+            self.network(rows.global_state, rows.observation, joint(choice) * others[:, None, None]), None
+        )

@@ -26,6 +26,7 @@ from rl_service.training.scripts import scripted_actor
 from rl_service.training.teams import Team, arrange_teams
 
 DEFAULT_REPLAY_BYTES = 2 * 10**9
+MIN_EVALUATION_INTERVAL = 5000  # by default; or a short run would do little but evaluate
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,7 @@ def make_plan(requested: Mapping[str, Any]) -> Plan:
         elif team.name in learning and team is not leader:
             own = learning[team.name]
             entries[team.name] = TeamJob(agents=entry.agents, algorithm=own.algorithm, training=_dump(own.settings))
-    every = job.evaluation.every or max(steps // 10, 1)
+    every = job.evaluation.every or max(steps // 10, MIN_EVALUATION_INTERVAL)
     episodes = job.evaluation.episodes or (32 if stage.task == "outside" else 200)
     decided = {
         "algorithm": algorithm,
@@ -180,7 +181,9 @@ def _algorithm_of(job: Job, team: Team) -> str | None:
     entry = _entry(job, team)
     if entry.policy or entry.script:
         return None
-    return method_name(entry.algorithm, f"teams.{team.name}.algorithm") if entry.algorithm else method_name(job.algorithm)
+    return (
+        method_name(entry.algorithm, f"teams.{team.name}.algorithm") if entry.algorithm else method_name(job.algorithm)
+    )
 
 
 def _dump(settings: Any) -> dict[str, Any]:
@@ -196,7 +199,9 @@ def _plan_learning(job: Job, stage: Stage, steps: int) -> dict[str, Learning]:
         "num_envs": alone[0].settings.num_envs,
         "rollout_length": max(own.settings.rollout_length for own in alone),
     }
-    return {team.name: _learning(job, stage, team, name, {"schedule_steps": steps}, shared) for team, name in algorithms}
+    return {
+        team.name: _learning(job, stage, team, name, {"schedule_steps": steps}, shared) for team, name in algorithms
+    }
 
 
 def _learning(
@@ -224,7 +229,9 @@ def _learning(
             own = replace(own, settings=kind.Settings.parse(dict(own.settings) | capped, section))
     if isinstance(s := own.settings, OffPolicySettings):
         sampling = s.sampling
-        rows = (stage.spec.episode_limit or 0) + 2 if sampling.whole_episodes else sampling.burn_in + sampling.window + 1
+        rows = (
+            (stage.spec.episode_limit or 0) + 2 if sampling.whole_episodes else sampling.burn_in + sampling.window + 1
+        )
         if s.replay_size < rows * s.num_envs:
             raise InputError(f"{section}.replay_size: {s.num_envs} copies need at least {rows * s.num_envs:,} steps")
     return own

@@ -14,9 +14,13 @@ def _presets() -> dict[str, Any]:
     return parse_yaml(PRESETS.read_bytes(), PRESETS.name)
 
 
+def preset_layers(algorithm: str, preset: str) -> dict[str, dict[str, Any]]:
+    return _presets()["algorithms"].get(algorithm, {}).get(preset, {})
+
+
 def preset_settings(algorithm: str, preset: str, task: str, discrete: bool) -> dict[str, Any]:
     """`steps` and `training` settings: those for all tasks, then for the kind of action, then for this task."""
-    layers = _presets()["algorithms"].get(algorithm, {}).get(preset, {})
+    layers = preset_layers(algorithm, preset)
     steps = _presets()["steps"][preset]
     settings = {"steps": steps.get(task, steps["all"])}
     for layer in ("all", "discrete" if discrete else "continuous", task):

@@ -9,7 +9,9 @@ from rl_service.settings import Settings, setting
 
 class Evaluation(Settings):
     every: int | None = setting(None, "Steps between evaluations and checkpoints; by default a tenth of `steps`", ge=1)
-    episodes: int | None = setting(None, "Episodes in each; by default 200, or 32 on outside environments", ge=1, le=10**7)
+    episodes: int | None = setting(
+        None, "Episodes in each; by default 200, or 32 on outside environments", ge=1, le=10**7
+    )
 
 
 class Resources(Settings):
@@ -18,20 +20,32 @@ class Resources(Settings):
     gpus: float = setting(0.0, "GPUs for each learner; more than 0 puts it on CUDA", ge=0, le=1)
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "The learner's device; cuda is the same as gpus: 1")
     threads: int = setting(1, "CPU threads of each learner", ge=1, le=1024)
+    overlap: bool = setting(False, "Runners sample the next round while this one is learned, so they lag by one round")
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
         if self.device == "cpu" and self.gpus:
             raise ValueError("device is cpu but gpus is above 0; drop one of them")
+        if self.overlap and not self.env_runners:
+            raise ValueError("overlap needs env_runners of 1 or more")
         return self
 
     @property
     def learner_gpus(self) -> float:
         return self.gpus or float(self.device == "cuda")
 
+    @property
+    def bundles(self) -> list[dict[str, float]]:
+        """What each process reserves in Ray: the driver, the runners, then the learners."""
+        learner = {"CPU": self.threads, "GPU": self.learner_gpus}
+        driver = {"CPU": 1.0} if self.learners else learner
+        return [driver, *[{"CPU": 1.0}] * self.env_runners, *[learner] * self.learners]
+
 
 class TeamJob(Settings):
-    agents: list[str] = setting([], "Names, or patterns such as predator_*; by default the environment's team of this name")
+    agents: list[str] = setting(
+        [], "Names, or patterns such as predator_*; by default the environment's team of this name"
+    )
     algorithm: str | None = setting(None, "Learn with this algorithm; by default the job's")
     training: dict[str, Any] = setting({}, "This team's own settings")
     policy: str | None = setting(None, "Play a saved policy, frozen: a run directory or a policy file")
@@ -60,6 +74,7 @@ class Job(Settings):
     evaluation: Evaluation = setting(Evaluation(), "How often, and how much")
     resources: Resources = setting(Resources(), "Where it runs; may change when a run is resumed")
     teams: dict[str, TeamJob] = setting({}, "Who plays with which algorithm, saved policy or script")
+    team_reward: Literal["mean", "sum"] = setting("mean", "How an outside environment's rewards make the team's")
 
     @classmethod
     def parse(cls, values: Any, section: str = "") -> Self:

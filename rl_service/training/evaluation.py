@@ -41,7 +41,11 @@ class Evaluator:
         # Each copy owes a fixed number of episodes: taking the first to finish would favour short ones.
         owed = np.bincount(np.arange(episodes) % self.copies)
         scores = []
-        with closing(self.make_env(len(owed), env_seed)) as env, TorchRandomness(actor_seed).active(), torch.inference_mode():
+        with (
+            closing(self.make_env(len(owed), env_seed)) as env,
+            TorchRandomness(actor_seed).active(),
+            torch.inference_mode(),
+        ):
             match = Match(env, self.teams, actors)
             watch(match)
             while owed.any():

@@ -33,6 +33,14 @@ class Sample:
             np.concatenate([part.scores for part in parts]),
         )
 
+    def get_state(self) -> dict[str, Any]:
+        return vars(self) | {"fragments": {team: fragment.arrays() for team, fragment in self.fragments.items()}}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        fragments = {team: Trajectory.from_items(arrays) for team, arrays in state["fragments"].items()}
+        return cls(**state | {"fragments": fragments})
+
 
 class Rollout:
     def __init__(
@@ -118,5 +126,7 @@ def example_fragment(actor: Actor) -> Trajectory:
     with TorchRandomness(0).active(), torch.no_grad():
         action, _, extras = actor(observation, mask, carry, Mode.EXPLORE)
     alive, flag, state = mask[..., 0], mask[0, :, 0], torch.zeros(1, spec.state_size)
-    row = Trajectory(observation, mask, alive, action, alive.float(), state, flag, flag.float(), flag, flag, carry, extras)
+    row = Trajectory(
+        observation, mask, alive, action, alive.float(), state, flag, flag.float(), flag, flag, carry, extras
+    )
     return row.map(torch.unsqueeze)

@@ -60,7 +60,9 @@ class Trainer:
                 else:
                     self._learn_from_rollout(self._on_device(fragment))
         except TrainingError as error:
-            raise TrainingError(f"{error} at step {env_steps:,}; check the rewards, or lower the learning rates") from None
+            raise TrainingError(
+                f"{error} at step {env_steps:,}; check the rewards, or lower the learning rates"
+            ) from None
 
     def _learn_from_replay(self, replay: Replay, env_steps: int) -> None:
         s = self.settings

@@ -1,0 +1,3 @@
+from rl_service.cli import main
+
+main()

@@ -1,0 +1,39 @@
+"""Checkpoint files: nested dictionaries of arrays and plain data, in one `.npz` with no pickle."""
+
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rl_service.errors import InputError
+from rl_service.files import FORMAT, atomic_write, check_format
+
+
+def write_checkpoint(path: Path, state: dict[str, Any]) -> None:
+    arrays: dict[str, Any] = {}
+
+    def set_aside(array: np.ndarray) -> dict[str, str]:
+        arrays[name := f"array_{len(arrays)}"] = array
+        return {"$array": name}
+
+    index = json.dumps({"format": FORMAT, "state": state}, default=set_aside)
+    with atomic_write(path) as file:
+        np.savez(file, allow_pickle=False, index=np.frombuffer(index.encode(), np.uint8), **arrays)
+
+
+def read_checkpoint(path: Path, remedy: str = "") -> dict[str, Any]:
+    """The archive's checksums cover every byte of the state."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            stored = json.loads(
+                archive["index"].tobytes(),
+                object_hook=lambda item: archive[item["$array"]] if "$array" in item else item,
+            )
+    except FileNotFoundError:
+        raise InputError(f"there is no checkpoint at {path}") from None
+    except (zipfile.BadZipFile, ValueError, KeyError, EOFError, OSError, NotImplementedError, RuntimeError) as error:
+        raise InputError(f"the checkpoint {path} is corrupt ({error}){remedy}") from None
+    check_format(stored["format"], path)
+    return stored["state"]

@@ -1,0 +1,35 @@
+"""What the commands show. Results go to standard output; progress and messages to standard error."""
+
+import logging
+import signal
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from rich.console import Console
+
+console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+
+def say(text: str) -> None:
+    console.print(text, soft_wrap=True)
+
+
+class LogToConsole(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+def figures(values: Mapping[str, Any]) -> str:
+    return "  ".join(f"{name} {'-' if value is None else format(value, '.4g')}" for name, value in values.items())
+
+
+def stop_on_signals(stop: threading.Event) -> None:
+    """Ctrl-C and SIGTERM ask the work to save and stop. A second Ctrl-C stops it at once."""
+
+    def ask(*_: object) -> None:
+        stop.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    signal.signal(signal.SIGINT, ask)
+    signal.signal(signal.SIGTERM, ask)

@@ -1,0 +1,79 @@
+"""`rl-service train`"""
+
+import gc
+from typing import TYPE_CHECKING
+
+import psutil
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+from rl_service.cli.console import console, figures, say, stop_on_signals
+from rl_service.jobs.files import load_job
+from rl_service.jobs.schema import Job
+from rl_service.runs.directory import RunDirectory
+from rl_service.runs.metrics import Row
+from rl_service.runs.place import claimed, destination
+
+if TYPE_CHECKING:
+    from rl_service.jobs.plan import Plan
+
+
+class TrainingProgress:
+    """A bar with the latest evaluation on a terminal; a line for each evaluation in a log."""
+
+    def __init__(self) -> None:
+        self.bar = Progress(
+            BarColumn(bar_width=20),
+            TextColumn("{task.completed:,.0f}/{task.total:,.0f}"),
+            TimeRemainingColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=console,
+            disable=not console.is_terminal,
+            auto_refresh=False,
+            transient=True,
+        )
+        self.task = self.bar.add_task("", visible=False)
+
+    def start(self, plan: "Plan", env_steps: int) -> None:
+        self.steps = plan.steps
+        self.bar.reset(self.task, total=plan.steps, completed=env_steps, visible=True)
+
+    def report(self, row: Row) -> None:
+        evaluation = {
+            key.removeprefix("evaluation/"): value for key, value in row.items() if key.startswith("evaluation/")
+        }
+        shown = {
+            name: value for name, value in evaluation.items() if name not in ("episode_length", "sampled_return_mean")
+        }
+        self.bar.update(self.task, completed=row["env_steps"], description=figures(shown) or None, refresh=True)
+        if evaluation and not console.is_terminal:
+            say(f"step {row['env_steps']:>9,} of {self.steps:,}  {row['wall_seconds']:5.0f} s  {figures(shown)}")
+
+
+def train_command(arguments: list[str], out: str | None) -> None:
+    requested = load_job(arguments)
+    Job.parse(requested)  # refuses a misspelt key before the slow imports
+    from rl_service.jobs.plan import check_resources, make_plan
+
+    plan = make_plan(requested)
+    check_resources(plan)
+    job = plan.job.as_data()
+    location, tracking_uri = destination(out, job["algorithm"], job["env"])
+    with claimed(location) as place:
+        RunDirectory(place.path, place.name).job_to_continue(requested, job)  # likewise, a changed setting
+        from rl_service.runs.train import Run
+
+        gc.freeze()  # imports made a million objects that live for ever; scanning them again is waste
+        progress = TrainingProgress()
+
+        def start(plan: "Plan", env_steps: int) -> None:
+            stop_on_signals(run.stop)  # only now: Ray sets its own handlers as it starts
+            resumed = f", from step {env_steps:,}" if env_steps else ""
+            say(f"Training {job['algorithm']} on {job['env']} for {plan.steps:,} steps in {place.name}{resumed}")
+            progress.start(plan, env_steps)
+
+        launched = psutil.Process().create_time()
+        run = Run(requested, plan, place, tracking_uri, launched, on_start=start, on_report=progress.report)
+        with progress.bar:
+            result = run.complete()
+    print(f"Finished {result['env_steps']:,} steps in {result['wall_seconds']:.0f} s. Results are in {place.name}")
+    print(f"Test episodes, greedy actions: {figures(result['evaluation'])}")

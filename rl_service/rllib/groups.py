@@ -1,0 +1,127 @@
+"""The runners and the learners of one run, in this process or as Ray actors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ray
+from ray.rllib.core.learner.learner_group import LearnerGroup
+from ray.rllib.core.learner.training_data import TrainingData
+from ray.rllib.env.env_runner_group import EnvRunnerGroup
+from ray.rllib.utils.actor_manager import FaultTolerantActorManager
+
+from rl_service.errors import InputError, TrainingError, WorkerLost
+from rl_service.rllib.env_runner import TeamEnvRunner
+from rl_service.rllib.module import module_spec
+from rl_service.training.rollout import Sample
+from rl_service.training.weights import Arrays
+
+RUNNER_RETRIES = 3  # for one request; a runner that dies more often than this is not going to recover
+
+
+def results(requests: Sequence[Any]) -> list[Any]:
+    """Wait for remote calls. Our own errors keep their one-line messages."""
+    try:
+        return ray.get(list(requests))
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, InputError | TrainingError):
+            raise error.cause from None
+        raise
+    except (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError, ray.exceptions.OutOfMemoryError) as error:
+        raise WorkerLost(f"A worker was lost ({' '.join(str(error).split())[:200]})") from None
+
+
+class Runners(EnvRunnerGroup):
+    """The local runner samples when there are no remote ones, and always holds the latest actors."""
+
+    def __init__(self, config: Any) -> None:
+        if config.num_env_runners:
+            super().__init__(config=config, local_env_runner=False)
+        else:  # the stock constructor would start Ray
+            self._worker_manager = FaultTolerantActorManager()
+        self._local_env_runner = TeamEnvRunner(config=config, worker_index=0)
+        self.remote = list(self._worker_manager.actors().values())
+
+    def request(self, weights: dict[str, Arrays], env_steps: int) -> list[Any]:
+        """Start a round of sampling. Ray replaces a lost runner, and asks it again."""
+        if not self.remote:
+            return [self.local_env_runner.sample(env_steps=env_steps)]
+        return [_retried(runner.sample).remote(weights=weights, env_steps=env_steps) for runner in self.remote]
+
+    def collect(self, requests: list[Any]) -> Sample:
+        return Sample.joined(requests if isinstance(requests[0], Sample) else results(requests))
+
+    def get_states(self) -> list[dict[str, Any]]:
+        return (
+            results([_retried(r.get_state).remote() for r in self.remote])
+            if self.remote
+            else [self.local_env_runner.get_state()]
+        )
+
+    def set_states(self, states: list[dict[str, Any]]) -> None:
+        """With another number of runners the copies are dealt anew, and start new episodes."""
+        if len(states) != max(len(self.remote), 1):
+            states = [{"rollout": None}] * max(len(self.remote), 1)
+        if self.remote:
+            results([_retried(r.set_state).remote(state) for r, state in zip(self.remote, states, strict=True)])
+        else:
+            self.local_env_runner.set_state(states[0])
+
+    def stop(self) -> None:
+        self.local_env_runner.stop()
+        if self.remote:
+            ray.wait([runner.stop.remote() for runner in self.remote], num_returns=len(self.remote), timeout=10)
+        self._worker_manager.clear()
+        self.remote = []
+
+
+def _retried(method: Any) -> Any:
+    return method.options(max_task_retries=RUNNER_RETRIES)
+
+
+class Learners(LearnerGroup):
+    """Remote learners are plain actors: Ray Train's launcher opens a port on every interface."""
+
+    def __init__(self, config: Any) -> None:
+        self._workers: list[Any] = []
+        spec, count = module_spec(config.plan), config.num_learners
+        if not count:
+            super().__init__(config=config, module_spec=spec)
+            return
+        self.config, self._learner, self._is_shut_down = config, None, False
+        needs = {"num_cpus": config.num_cpus_per_learner, "num_gpus": config.num_gpus_per_learner}
+        actor = ray.remote(**needs)(config.learner_class)
+        self._workers = [actor.remote(config=config, module_spec=spec) for _ in range(count)]
+        self._worker_manager = FaultTolerantActorManager(self._workers)
+
+    def start(self) -> None:
+        if len(self) > 1:
+            host, port = results([self._workers[0].open_rendezvous.remote()])[0]
+            results([worker.meet.remote(host, port, rank, len(self)) for rank, worker in enumerate(self._workers)])
+        if self.is_remote:
+            self.each("build")
+
+    def each(self, method: str, *args: Any) -> list[Any]:
+        if self.is_local:
+            return [getattr(self._learner, method)(*args)]
+        return results([getattr(worker, method).remote(*args) for worker in self._workers])
+
+    def first(self, method: str) -> Any:
+        """All learners are alike, so one speaks for them."""
+        return self.each(method)[0] if self.is_local else results([getattr(self._workers[0], method).remote()])[0]
+
+    def learn(self, sample: Sample, env_steps: int, return_weights: bool) -> dict[str, Arrays]:
+        """Every learner stores the whole sample, and draws its own part of each batch."""
+        data = TrainingData(batches=[sample.fragments])
+        if self.is_local:
+            return self._learner.update(training_data=data, timesteps=env_steps, return_state=return_weights)
+        shared = ray.put(data) if len(self) > 1 else data
+        requests = [
+            worker.update.remote(training_data=shared, timesteps=env_steps, return_state=return_weights and not rank)
+            for rank, worker in enumerate(self._workers)
+        ]
+        return results(requests)[0]
+
+    def shutdown(self) -> None:
+        if self._workers and ray.is_initialized():
+            self._worker_manager.clear()
+        self._workers, self._is_shut_down = [], True

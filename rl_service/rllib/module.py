@@ -1,0 +1,69 @@
+"""One RLModule for each learning team."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from ray.rllib.core import DEFAULT_MODULE_ID, Columns
+from ray.rllib.core.rl_module.apis import InferenceOnlyAPI
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.core.rl_module.torch import TorchRLModule
+from ray.util import log_once
+
+from rl_service.jobs.plan import Plan
+from rl_service.policies.actors import Mode
+from rl_service.specs import TeamSpec
+
+log_once("RLModule(config=[RLModuleConfig object])")  # RLlib warns of its own use of this, once
+
+
+class TeamModule(TorchRLModule, InferenceOnlyAPI):
+    """A whole team's method. Its inference-only form keeps just the actor."""
+
+    def setup(self) -> None:
+        self.method = self.model_config["learning"].build(self.model_config["seed"])
+        self.actor = self.method.actor
+
+    def get_non_inference_attributes(self) -> list[str]:
+        return ["method"]
+
+    @torch.no_grad()
+    def _forward(self, batch: dict[str, Any], mode: Mode = Mode.GREEDY, **kwargs: Any) -> dict[str, Any]:
+        """From `obs` [B, N, size], and optionally `action_mask` and `state_in`, to `actions` and `state_out`."""
+        observation = batch[Columns.OBS]
+        every_action = observation.new_ones(*observation.shape[:2], self.actor.spec.action_size, dtype=torch.bool)
+        mask = batch.get("action_mask", every_action)
+        carry = batch.get(Columns.STATE_IN) or self.actor.initial_carry(len(observation))
+        action, carry, _ = self.actor(observation.transpose(0, 1), mask.transpose(0, 1), dict(carry), mode)
+        return {Columns.ACTIONS: action.transpose(0, 1), Columns.STATE_OUT: carry}
+
+    def _forward_exploration(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        return self._forward(batch, Mode.EXPLORE)
+
+
+def module_ids(plan: Plan) -> dict[str, str]:
+    """By learning team. The first has RLlib's default id, and the others their own names."""
+    return {team: team if index else DEFAULT_MODULE_ID for index, team in enumerate(plan.learning)}
+
+
+def team_spaces(spec: TeamSpec) -> tuple[spaces.Space, spaces.Space]:
+    observations = spaces.Box(-np.inf, np.inf, (spec.size, spec.observation_size))
+    if spec.discrete:
+        return observations, spaces.MultiDiscrete([spec.action_size] * spec.size)
+    return observations, spaces.Box(-1, 1, (spec.size, spec.action_size))
+
+
+def module_spec(plan: Plan, inference_only: bool = False) -> MultiRLModuleSpec:
+    specs = {}
+    for team, module_id in module_ids(plan).items():
+        observation_space, action_space = team_spaces(plan.learning[team].team.spec)
+        specs[module_id] = RLModuleSpec(
+            TeamModule,
+            observation_space,
+            action_space,
+            inference_only=inference_only,
+            model_config={"learning": plan.learning[team], "seed": plan.job.seed},
+        )
+    return MultiRLModuleSpec(rl_module_specs=specs)

@@ -1,0 +1,70 @@
+"""Which MLflow store runs log to, and how to open it."""
+
+import logging
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+SQLITE = "sqlite:///"
+EXPERIMENT = "rl-service"
+MLFLOW_DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",  # or the server fetches a price list from the internet
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # the tracker tries again by itself, without holding anything up
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+}
+
+
+def tracking_uri(home: Path = Path()) -> str:
+    """`MLFLOW_TRACKING_URI`, else mlflow.db in `home`. A SQLite path is made absolute."""
+    uri = os.environ.get("MLFLOW_TRACKING_URI") or f"{SQLITE}{home / 'mlflow.db'}"
+    return f"{SQLITE}{database.resolve()}" if (database := sqlite_file(uri)) else uri
+
+
+def sqlite_file(uri: str) -> Path | None:
+    return Path(uri.removeprefix(SQLITE)) if uri.startswith(SQLITE) and "?" not in uri else None
+
+
+def without_password(text: str) -> str:
+    return re.sub(r"(?<=://)[^/\s]*@", "***@", text)
+
+
+def open_store(uri: str) -> tuple[Any, str]:
+    """An MLflow client, and the id of the experiment that runs belong to."""
+    for name, value in MLFLOW_DEFAULTS.items():
+        os.environ.setdefault(name, value)
+    from mlflow import MlflowClient, MlflowException  # slow to import, and reads the variables above
+
+    logging.getLogger("alembic").setLevel(logging.ERROR)
+    database = sqlite_file(uri)
+    if database and not database.exists():
+        _create_database(database)
+    client, name = MlflowClient(uri), os.environ.get("MLFLOW_EXPERIMENT_NAME", EXPERIMENT)
+    if client.get_experiment_by_name(name) is None:
+        artifacts = database and (database.parent / "mlruns").as_uri()
+        try:
+            client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another run was quicker
+                raise
+    return client, client.get_experiment_by_name(name).experiment_id
+
+
+def _create_database(path: Path) -> None:
+    """MLflow builds its tables in many steps, and two processes or a kill would leave them broken for good."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{path}.lock"):
+        if not path.exists():
+            with tempfile.TemporaryDirectory(prefix=f"{path.name}.", dir=path.parent) as scratch:
+                draft = Path(scratch, path.name)
+                SqlAlchemyStore(f"{SQLITE}{draft}", (path.parent / "mlruns").as_uri()).engine.dispose()
+                draft.replace(path)

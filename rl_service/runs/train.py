@@ -1,0 +1,174 @@
+"""One run from start to result: drives an Algorithm, and keeps its directory and MLflow up to date."""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rl_service.errors import Interrupted, WorkerLost
+from rl_service.files import BEST, FINAL, JOB, METRICS, RESULT, write_json
+from rl_service.jobs.files import flattened
+from rl_service.jobs.plan import Plan, make_plan
+from rl_service.rllib.algorithm import MethodAlgorithm
+from rl_service.rllib.algorithms import algorithm_classes
+from rl_service.runs.directory import RunDirectory
+from rl_service.runs.metrics import Row, read_rows, report_row
+from rl_service.runs.place import Place, is_uri
+from rl_service.runs.tracking import Record, Tracker
+
+CHECKPOINT_SECONDS = 600  # between evaluations, no more work than this is ever at risk
+RESTARTS = 3  # from one checkpoint
+
+log = logging.getLogger("rl_service")
+
+
+@dataclass
+class Run:
+    """The caller owns `place`, and has planned `requested`."""
+
+    requested: Mapping[str, Any]
+    plan: Plan
+    place: Place
+    tracking_uri: str
+    launched: float = field(default_factory=time.time)
+    stop: threading.Event = field(default_factory=threading.Event)  # set it to save and raise `Interrupted`
+    on_start: Callable[[Plan, int], None] = lambda plan, env_steps: None
+    on_report: Callable[[Row], None] = lambda row: None
+    name: str = ""  # in MLflow, with these `tags`, under this `parent`
+    tags: Mapping[str, Any] = field(default_factory=dict)
+    parent: Record | None = None
+
+    def __post_init__(self) -> None:
+        self.directory = RunDirectory(self.place.path, self.place.name)
+        self._tracker: Tracker | None = None
+
+    def complete(self) -> dict[str, Any]:
+        """Start, resume or extend the run. If it is finished already, only bring MLflow up to date."""
+        resolved = self.plan.job.as_data()
+        job = self.directory.job_to_continue(self.requested, resolved)
+        if job != resolved:
+            self.plan = make_plan(job | {"env": self.plan.job.env})
+        result = self.directory.result()
+        if result and result["env_steps"] >= self.plan.steps:
+            log.info("The run in %s is finished; give a larger `steps` to extend it.", self.place.name)
+            self.directory.metrics.rows = read_rows(self.directory.path / METRICS)
+            self._close(self._track("FINISHED"), result)
+            return result
+        try:
+            result = self._outlast_faults()
+        except BaseException as error:
+            if self._tracker:
+                self._tracker.close("KILLED" if isinstance(error, Interrupted | KeyboardInterrupt) else "FAILED")
+            raise
+        assert self._tracker
+        self._close(self._tracker, result)
+        return result
+
+    def _outlast_faults(self) -> dict[str, Any]:
+        """When a learner or its node is lost, start new workers from the last checkpoint."""
+        faults: Counter[tuple[Path, ...]] = Counter()
+        while True:
+            try:
+                return self._attempt()
+            except WorkerLost as fault:
+                faults[progress := tuple(self.directory.checkpoints())] += 1
+                if faults[progress] > RESTARTS:
+                    raise
+                log.warning("%s; resuming from the last checkpoint.", fault)
+
+    def _attempt(self) -> dict[str, Any]:
+        algorithm = self._build()
+        try:
+            self._resume(algorithm)
+            self._tracker = self._tracker or self._track("RUNNING")
+            self.on_start(self.plan, algorithm.env_steps)
+            self._train(algorithm)
+            return self._finish(algorithm)
+        finally:
+            algorithm.stop()
+
+    def _build(self) -> MethodAlgorithm:
+        _, config_class = algorithm_classes(self.plan.job.algorithm)
+        algorithm = config_class().job(**self.plan.job.model_dump()).build_algo()
+        algorithm.pause = self.stop
+        return algorithm
+
+    def _resume(self, algorithm: MethodAlgorithm) -> None:
+        saved = self.directory.load_checkpoint() or {"rows": 0, "wall_seconds": 0.0, "best_return": None}
+        if "algorithm" in saved:
+            algorithm.set_state(saved["algorithm"])
+        self.directory.begin(self.requested, self.plan.job.as_data())
+        self.directory.metrics.rewind(saved["rows"])
+        self._best_return = saved["best_return"]
+        if not self._tracker:  # on a restart in this process, the clock has kept running
+            self._earlier_seconds = saved["wall_seconds"]
+
+    @property
+    def _wall_seconds(self) -> float:
+        return self._earlier_seconds + time.time() - self.launched
+
+    def _train(self, algorithm: MethodAlgorithm) -> None:
+        saved_at = time.monotonic()
+        while algorithm.env_steps < self.plan.steps:
+            row = report_row(algorithm.train(), self._wall_seconds)
+            self.directory.metrics.append(row)
+            stopping = self.stop.is_set() and algorithm.env_steps < self.plan.steps
+            if stopping or "evaluation/return_mean" in row or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+                self._save(algorithm, row.get("evaluation/return_mean"))
+                saved_at = time.monotonic()
+            self.on_report(row)
+            if stopping:
+                raise Interrupted(f"Stopped and saved at step {algorithm.env_steps:,}")
+
+    def _save(self, algorithm: MethodAlgorithm, evaluated_return: float | None) -> None:
+        """Policies first: whatever a checkpoint says has happened is on disk."""
+        policy = algorithm.team_policy()
+        policy.save(self.directory.path / FINAL)
+        if evaluated_return is not None and (self._best_return is None or evaluated_return > self._best_return):
+            self._best_return = evaluated_return
+            policy.save(self.directory.path / BEST)
+        state = {
+            "algorithm": algorithm.get_state(),
+            "rows": len(self.directory.metrics.rows),
+            "wall_seconds": self._wall_seconds,
+            "best_return": self._best_return,
+        }
+        self.directory.save_checkpoint(algorithm.env_steps, state)
+        self.place.publish()
+
+    def _finish(self, algorithm: MethodAlgorithm) -> dict[str, Any]:
+        algorithm.team_policy().save(self.directory.path / FINAL)
+        evaluation, job = algorithm.evaluate(test=True), self.plan.job.as_data()
+        result = {key: job[key] for key in ("algorithm", "env", "seed")}
+        result |= {
+            "env_steps": algorithm.env_steps,
+            "wall_seconds": round(self._wall_seconds, 1),
+            "evaluation": evaluation,
+        }
+        write_json(self.directory.path / RESULT, result)
+        return result
+
+    def _track(self, status: str) -> Tracker:
+        assert self.directory.identity
+        job = self.plan.job.as_data()
+        changing = flattened({key: job.pop(key) for key in ("steps", "resources")})
+        location = self.place.name if is_uri(self.place.name) else self.place.path.resolve()
+        record = Record(
+            id=self.directory.identity["id"],
+            name=self.name or f"{job['algorithm']} {job['env']} seed {job['seed']}",
+            params=flattened(job),
+            tags={"algorithm": job["algorithm"], "env": job["env"], "directory": location, **changing, **self.tags},
+            parent=self.parent,
+            rows=lambda: self.directory.metrics.rows,
+            status=status,
+        )
+        return Tracker(self.tracking_uri, record)
+
+    def _close(self, tracker: Tracker, result: dict[str, Any]) -> None:
+        final = {f"final/{name}": value for name, value in result["evaluation"].items() if value is not None}
+        files = [self.directory.path / name for name in (JOB, RESULT, METRICS, FINAL)]
+        tracker.close("FINISHED", final | {"env_steps": result["env_steps"]}, [path for path in files if path.exists()])
