@@ -33,6 +33,7 @@ class EnvMaker:
     env: Any  # a built-in name, or `module:factory` for a `BatchedEnv`, or the factory itself
     config: Mapping[str, Any] = field(default_factory=dict)
     teams: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the job's teams: agent names or patterns
+    team_reward: str = "mean"  # or "sum": how an outside environment's rewards make the team's
 
     def resolved(self) -> "EnvMaker":
         """The same environment under its proper name, with a built-in task's settings checked and spelled out."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -67,9 +68,11 @@ class Trajectory:
 
     @classmethod
     def from_items(cls, items: Mapping[str, Any]) -> Self:
-        """From tensors or NumPy arrays under the names that `items` gives them."""
+        """From tensors or NumPy arrays under the names that `items` gives them. Read-only arrays, Ray's, are copied."""
         fields: dict[str, Any] = {group: {} for group in GROUPS}
         for name, values in items.items():
+            if isinstance(values, np.ndarray) and not values.flags.writeable:
+                values = values.copy()
             group, _, key = name.rpartition(".")
             (fields[group] if group else fields)[key] = torch.as_tensor(values)
         return cls(**fields)

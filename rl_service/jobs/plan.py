@@ -86,7 +86,7 @@ class Plan:
 
 def set_stage(job: Job) -> Stage:
     wanted = {name: team.agents for name, team in job.teams.items()}
-    make_env = EnvMaker(job.env, job.env_config, wanted).resolved()
+    make_env = EnvMaker(job.env, job.env_config, wanted, job.team_reward).resolved()
     with closing(make_env(1, 0)) as env:
         teams = arrange_teams(env.spec, wanted)
     leading = [team for team in teams if _algorithm_of(job, team) == method_name(job.algorithm)]

@@ -34,12 +34,12 @@ class Runners(EnvRunnerGroup):
     """The local runner samples when there are no remote ones, and always holds the latest actors."""
 
     def __init__(self, config: Any) -> None:
-        if config.num_env_runners:
-            super().__init__(config=config, local_env_runner=False)
-        else:  # the stock constructor would start Ray
-            self._worker_manager = FaultTolerantActorManager()
+        """The stock constructor starts Ray even when there are no remote runners."""
+        self._remote_config, self._ignore_ray_errors_on_env_runners = config, False
         self._local_env_runner = TeamEnvRunner(config=config, worker_index=0)
-        self.remote = list(self._worker_manager.actors().values())
+        actor = ray.remote(num_cpus=1, max_restarts=-1)(TeamEnvRunner)
+        self.remote = [actor.remote(config=config, worker_index=1 + index) for index in range(config.num_env_runners)]
+        self._worker_manager = FaultTolerantActorManager(self.remote, init_id=1)
 
     def request(self, weights: dict[str, Arrays], env_steps: int) -> list[Any]:
         """Start a round of sampling. Ray replaces a lost runner, and asks it again."""
