@@ -42,10 +42,8 @@ class BatchedParallelEnv(ParallelEnv):
         if not self.agents:
             return {}, {}, {}, {}, {}
         everyone, out = self.env.spec.everyone, self.env.out
-        if everyone.discrete:
-            joint = out.action_mask.argmax(-1)  # an absent agent takes its one legal action
-        else:
-            joint = np.zeros(out.action_mask.shape, np.float32)
+        # An absent agent takes its one legal action.
+        joint = out.action_mask.argmax(-1) if everyone.discrete else np.zeros(out.action_mask.shape, np.float32)
         for agent in self.agents:
             joint[0, self._slot[agent]] = self._encode(agent, actions[agent])
         self.env.step(joint)

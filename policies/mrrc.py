@@ -125,7 +125,7 @@ class MRRCNoIRR(Method):
 
 
 class MRRC(MRRCNoIRR):
-    """An individual policy acts and learns from dense rewards, rectified by a cooperative policy with a linear mixer."""
+    """An individual policy on dense rewards, rectified by a cooperative policy with a linear mixer."""
 
     Settings: ClassVar[type[CooperativeSettings]] = MRRCSettings
     Actor = PairedActor

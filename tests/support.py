@@ -4,6 +4,7 @@ import io
 import os
 import subprocess
 import sys
+import time
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from unittest.mock import patch
 
 from rl_service import algorithm_classes
 from rl_service.cli import main
+from rl_service.runs.store import open_store, tracking_uri
 
 TESTS = Path(__file__).parent
 
@@ -37,12 +39,12 @@ class Outcome(NamedTuple):
 def cli(*arguments):
     """Run the command in this process, which saves its imports."""
     out, err = io.StringIO(), io.StringIO()
-    with patch.object(sys, "argv", ["rl-service", *map(str, arguments)]), redirect_stdout(out), redirect_stderr(err):
-        with patch("signal.signal"):
-            try:
-                main()
-            except SystemExit as end:
-                status = end.code or 0
+    argv = patch.object(sys, "argv", ["rl-service", *map(str, arguments)])
+    with argv, patch("signal.signal"), redirect_stdout(out), redirect_stderr(err):
+        try:
+            main()
+        except SystemExit as end:
+            status = end.code or 0
     return Outcome(status, out.getvalue(), err.getvalue())
 
 
@@ -64,3 +66,19 @@ def launch(*arguments, **environment):
         text=True,
         start_new_session=True,
     )
+
+
+def wait_for(condition, process=None, seconds=300):
+    """Poll until `condition()` holds, failing at once if `process` ends first."""
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert process is None or process.poll() is None, process.communicate()[0]
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return found
+
+
+def mlflow_runs(home="."):
+    """A client for the default store in `home`, and its runs."""
+    client, experiment = open_store(tracking_uri(Path(home)))
+    return client, client.search_runs([experiment])

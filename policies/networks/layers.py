@@ -52,7 +52,7 @@ def _for_each(values: Tensor, agents: int) -> Tensor:
 
 
 class MLP(nn.Module):
-    """ReLU layers, from inputs [N or 1, ..., size] to [N, ..., outputs]. With `agents=1` it is one team-wide network."""
+    """ReLU layers, from inputs [N or 1, ..., size] to [N, ..., outputs]. With one agent it serves the team."""
 
     def __init__(
         self, inputs: Sequence[int], width: int, outputs: int, agents: int = 1, shared: bool = False, depth: int = 2

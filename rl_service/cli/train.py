@@ -7,6 +7,7 @@ import psutil
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from rl_service.cli.console import console, figures, say, stop_on_signals
+from rl_service.errors import InputError
 from rl_service.jobs.files import load_job
 from rl_service.jobs.schema import Job
 from rl_service.runs.directory import RunDirectory
@@ -51,6 +52,8 @@ class TrainingProgress:
 
 def train_command(arguments: list[str], out: str | None) -> None:
     requested = load_job(arguments)
+    for key in sorted(requested.keys() & {"seeds", "grid", "search", "per_algorithm"}):
+        raise InputError(f"'{key}' is a key of sweeps: use `rl-service sweep`, or `seed` for one run")
     Job.parse(requested)  # refuses a misspelt key before the slow imports
     from rl_service.jobs.plan import check_resources, make_plan
 

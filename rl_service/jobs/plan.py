@@ -147,15 +147,15 @@ def make_plan(requested: Mapping[str, Any]) -> Plan:
     return Plan(job.model_copy(update=decided), stage, learning, frozen, scripted, replay_bytes, steps, every, episodes)
 
 
-def check_resources(plan: Plan) -> None:
-    """Refuse a plan that this machine, or these numbers of workers, cannot carry."""
+def check_resources(plan: Plan, here: bool = True) -> None:
+    """Refuse a plan that these numbers of workers cannot carry; or, if it is to run `here`, this machine."""
     resources, s = plan.job.resources, plan.settings
     if resources.env_runners > s.num_envs:
         raise InputError(f"resources.env_runners: {s.num_envs} copies need no more runners; raise training.num_envs")
     for own in plan.learning.values():
         if resources.learners > own.settings.smallest_batch:
             raise InputError(f"resources.learners: a batch of {own.settings.smallest_batch} cannot be split so finely")
-    if resources.learners == 0:
+    if here and resources.learners == 0:
         check_learner_machine(plan)
 
 

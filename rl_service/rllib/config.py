@@ -56,7 +56,7 @@ REPLACED = {  # stock RLlib settings that would do nothing here, and what to set
 
 
 class MethodConfig(AlgorithmConfig):
-    """Each of the method's settings is an attribute; those left unset come from the preset when the algorithm is built."""
+    """Each of the method's settings is an attribute; the preset fills in those that are left unset."""
 
     algorithm: ClassVar[str]
     algorithm_class: ClassVar[type]

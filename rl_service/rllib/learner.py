@@ -56,7 +56,7 @@ class TeamLearner(TorchLearner):
     def update(
         self, *, training_data: Any, timesteps: int, return_state: bool = False, **kwargs: Any
     ) -> dict[str, Any]:
-        """Store each team's fragment and make the updates that are due; with `return_state`, give the actors' weights."""
+        """Store each team's fragment and make the updates that are due. `return_state` asks for the actors."""
         for team, fragment in training_data.batches[0].items():
             self.trainers[team].learn(fragment, timesteps)
         return self.actor_weights() if return_state else {}

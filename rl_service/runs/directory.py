@@ -39,6 +39,28 @@ def read_identity(path: Path) -> dict[str, Any] | None:
     return identity
 
 
+def continued_job(
+    stored: dict[str, Any], named_keys: list[str], requested: Mapping[str, Any], resolved: dict[str, Any], owner: str
+) -> dict[str, Any]:
+    """The stored job, with the new `resources` and any larger `steps`. Any other change is refused.
+
+    Settings that neither command named keep their stored values, so schedules keep their lengths, and a
+    preset that was retuned since does not block the run.
+    """
+    named = [*named_keys, *flattened(requested)]
+    old, new = flattened(stored), flattened(resolved)
+    for key in old | new:
+        is_named = any(key == name or key.startswith(f"{name}.") for name in named)
+        if is_named and old.get(key) != new.get(key) and key.partition(".")[0] not in ("resources", "steps"):
+            raise InputError(
+                f"{key} is {new.get(key)!r}, but {owner} has {old.get(key)!r}; restore it, or choose another --out"
+            )
+    steps = resolved["steps"] if requested.get("steps") else stored["steps"]
+    if steps < stored["steps"]:
+        raise InputError(f"steps is {steps}, but {owner} has {stored['steps']}; it can only grow")
+    return stored | {"steps": steps, "resources": resolved["resources"]}
+
+
 class RunDirectory:
     def __init__(self, path: Path, name: str | None = None) -> None:
         self.path, self.name = path, name or str(path)
@@ -49,30 +71,14 @@ class RunDirectory:
         return read_job(self.path / JOB) if self.identity and (self.path / JOB).exists() else None
 
     def job_to_continue(self, requested: Mapping[str, Any], resolved: dict[str, Any]) -> dict[str, Any]:
-        """The job to run here: the stored one if there is one, with the new `resources` and any larger `steps`.
-
-        Settings that neither command named keep their stored values, so schedules keep their lengths, and a
-        preset that was retuned since does not block the run.
-        """
+        """The job to run here, given the one that the user asked for."""
         stored = self.stored_job()
         if not (self.identity and stored):
             for name in (JOB, RESULT, METRICS, CHECKPOINTS, FINAL, BEST):
                 if not self.identity and (self.path / name).exists():
                     raise InputError(f"--out: {self.name} holds {name} but is not a run; choose another directory")
             return resolved
-        named = [*self.identity["named_keys"], *flattened(requested)]
-        old, new = flattened(stored), flattened(resolved)
-        for key in old | new:
-            is_named = any(key == name or key.startswith(f"{name}.") for name in named)
-            if is_named and old.get(key) != new.get(key) and key.partition(".")[0] not in ("resources", "steps"):
-                raise InputError(
-                    f"{key} is {new.get(key)!r}, but the run in {self.name} has {old.get(key)!r}; "
-                    "restore it, or choose another --out"
-                )
-        steps = resolved["steps"] if requested.get("steps") else stored["steps"]
-        if steps < stored["steps"]:
-            raise InputError(f"steps is {steps}, but the run in {self.name} has {stored['steps']}; it can only grow")
-        return stored | {"steps": steps, "resources": resolved["resources"]}
+        return continued_job(stored, self.identity["named_keys"], requested, resolved, f"the run in {self.name}")
 
     def begin(self, requested: Mapping[str, Any], job: dict[str, Any]) -> None:
         """Record the job, and withdraw a result that it supersedes."""

@@ -50,6 +50,7 @@ class Tracker:
         self._client: Any = None
         self._run_id: str | None = None
         self._sent_step = -1
+        self.tried = threading.Event()  # set once a first sync has ended, well or not
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._keep_syncing, daemon=True)
         self._thread.start()
@@ -73,6 +74,7 @@ class Tracker:
                     reason = f"{self.uri} ({str(error).splitlines()[0][:160] if str(error) else repr(error)})"
                     log.warning("Cannot log to MLflow at %s; training goes on.", without_password(reason))
                 self._run_id, failing = None, True  # a batch may have arrived even so: ask again
+            self.tried.set()
             self._closing.wait(SYNC_SECONDS)
 
     def _sync(self, last: bool) -> None:

@@ -55,8 +55,7 @@ class Run:
         result = self.directory.result()
         if result and result["env_steps"] >= self.plan.steps:
             log.info("The run in %s is finished; give a larger `steps` to extend it.", self.place.name)
-            self.directory.metrics.rows = read_rows(self.directory.path / METRICS)
-            self._close(self._track("FINISHED"), result)
+            self.sync("FINISHED")
             return result
         try:
             result = self._outlast_faults()
@@ -67,6 +66,14 @@ class Run:
         assert self._tracker
         self._close(self._tracker, result)
         return result
+
+    def sync(self, status: str) -> None:
+        """Train nothing, but bring MLflow up to date. `status` is the one to give an unfinished run."""
+        self.directory.metrics.rows = read_rows(self.directory.path / METRICS)
+        if result := self.directory.result():
+            self._close(self._track("FINISHED"), result)
+        else:
+            self._track(status).close(status)
 
     def _outlast_faults(self) -> dict[str, Any]:
         """When a learner or its node is lost, start new workers from the last checkpoint."""

@@ -2,15 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 import numpy as np
 import torch
 
 from rl_service.envs import Step
-from rl_service.errors import InputError, suggestion
+from rl_service.errors import InputError
 from rl_service.policies.actors import Actor, Mode
-from rl_service.specs import EnvSpec, TeamSpec
+from rl_service.specs import EnvSpec, TeamSpec, match_agents
 
 
 @dataclass(frozen=True)
@@ -19,18 +18,6 @@ class Team:
     spec: TeamSpec
     slots: list[int]  # on the environment's agent axis
     reward_column: int  # of `Step.team_reward`
-
-
-def match_agents(team: str, patterns: Sequence[str], agents: Sequence[str]) -> list[str]:
-    """The agents that names, or patterns such as `predator_*`, stand for."""
-
-    def matches(agent: str, pattern: str) -> bool:
-        return agent == pattern or fnmatchcase(agent, pattern)
-
-    for pattern in patterns:
-        if not any(matches(agent, pattern) for agent in agents):
-            raise InputError(f"teams.{team}.agents: there is no agent '{pattern}'; {suggestion(pattern, agents)}")
-    return [agent for agent in agents if any(matches(agent, pattern) for pattern in patterns)]
 
 
 def arrange_teams(env: EnvSpec, wanted: Mapping[str, Sequence[str]]) -> list[Team]:
@@ -78,7 +65,9 @@ class Player:
     def act(self, joint_action: np.ndarray, mode: Mode) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
         """Write the team's actions into the environment's array; returns them unclipped, and the actor's extras."""
         observation, mask = torch.from_numpy(self.observation), torch.from_numpy(self.mask)
-        action, self.carry, extras = self.actor.forward(observation, mask, self.carry, mode)
+        action, carry, extras = self.actor.forward(observation, mask, self.carry, mode)
+        # Rounding depends on memory layout, and a carry restored from a checkpoint is contiguous.
+        self.carry = {name: values.contiguous() for name, values in carry.items()}
         if self.team.spec.discrete:
             joint_action[:, self.slots] = action.numpy().T
         else:

@@ -1,0 +1,93 @@
+"""Small batched environments whose answers are known."""
+
+import numpy as np
+from gymnasium import spaces
+
+from rl_service.envs import BatchedEnv
+from rl_service.specs import EnvSpec
+
+
+class Toy(BatchedEnv):
+    """Two agents with a constant observation. Subclasses say what `pay`s."""
+
+    evaluation_copies = 256
+
+    def __init__(self, copies, seed, actions=None, steps=1, terminates=True, agents=2):
+        names = [f"agent_{index}" for index in range(agents)]
+        action_space = spaces.Discrete(actions) if actions else spaces.Box(-1, 1, (1,))
+        spec = EnvSpec(dict.fromkeys(names, spaces.Box(-1, 1, (2,))), dict.fromkeys(names, action_space), steps)
+        super().__init__(spec, copies, seed)
+        self.terminates = terminates
+
+    def start(self, copies):
+        self.out.observation[copies] = 1
+
+    def advance(self, copies, actions):
+        team, individual = self.pay(copies, actions[copies].reshape(len(copies), self.spec.everyone.size))
+        self.out.team_reward[copies, 0], self.out.individual_reward[copies] = team, individual
+        self.out.terminated[copies] = self.terminates & (self.out.elapsed[copies] == self.spec.episode_limit)
+
+
+class Constant(Toy):
+    def pay(self, copies, actions):
+        return 1, 1
+
+
+class SumToOne(Toy):
+    def pay(self, copies, actions):
+        return -((actions.sum(1) - 1) ** 2), 0
+
+
+class Bandit(Toy):
+    REWARDS = np.array([0.0, 0.5, 1.0])
+
+    def pay(self, copies, actions):
+        return self.REWARDS[actions[:, 0]], 0
+
+
+class Conflict(Toy):
+    """Each agent is paid for the lowest action, and the team for the highest."""
+
+    def pay(self, copies, actions):
+        return actions.mean(1), -actions
+
+
+class Signal(Toy):
+    """Each agent sees a sign of its own, and should act on it: 1 if all do, on each step."""
+
+    def start(self, copies):
+        self.out.observation[copies] = self.rng.choice([-1, 1], (len(copies), self.spec.everyone.size, 1))
+
+    def pay(self, copies, actions):
+        sign = self.out.observation[copies, :, 0]
+        right = actions == (sign > 0) if self.spec.everyone.discrete else 1 - np.abs(actions - sign / 2)
+        self.start(copies)
+        return right.mean(1), right
+
+
+class Recall(Toy):
+    """The sign shows only at the start, and pays only at the end. The actions between are forced."""
+
+    def start(self, copies):
+        self.sign = getattr(self, "sign", np.zeros(self.out.alive.shape))
+        self.sign[copies] = self.rng.choice([-1, 1], (len(copies), self.spec.everyone.size))
+        self.out.observation[copies] = self.sign[copies, :, None] * [1, 0]
+        self.out.action_mask[copies, :, 1] = False
+
+    def pay(self, copies, actions):
+        remaining = self.spec.episode_limit - self.out.elapsed[copies, None]
+        self.out.observation[copies] = (remaining == 1)[..., None] * [0, 1]
+        self.out.action_mask[copies, :, 1] = remaining == 1
+        right = (actions == (self.sign[copies] > 0)) * (remaining == 0)
+        return right.mean(1), right
+
+
+class Poisoned(Signal):
+    """Pays an infinite reward from its 200th step on."""
+
+    calls = 0
+
+    def pay(self, copies, actions):
+        self.calls += 1
+        team, individual = super().pay(copies, actions)
+        return team + (np.inf if self.calls > 200 else 0), individual
