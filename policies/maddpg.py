@@ -7,13 +7,13 @@ from rl_service.policies.actors import DeterministicActor
 from rl_service.policies.maths.returns import masked_mean
 from rl_service.policies.method import ExplorationSettings, Method, Phase, WindowSettings
 from rl_service.policies.networks.agent import HistorySettings
-from rl_service.policies.networks.critics import ActionCritic, CriticSettings
+from rl_service.policies.networks.critics import ActionCritic, ActionCriticSettings
 from rl_service.settings import setting
 from rl_service.specs import TeamSpec
 from rl_service.trajectory import Trajectory
 
 
-class MADDPGSettings(ExplorationSettings, CriticSettings, HistorySettings, WindowSettings):
+class MADDPGSettings(ExplorationSettings, ActionCriticSettings, HistorySettings, WindowSettings):
     output_penalty: float = setting(1e-3, "Cost of the actor's squared outputs, which keeps tanh from saturating", ge=0)
 
 
@@ -26,7 +26,7 @@ class MADDPG(Method):
     def __init__(self, spec: TeamSpec, settings: MADDPGSettings) -> None:
         super().__init__(spec, settings)
         self.actor = DeterministicActor(spec, settings)
-        self.critic = ActionCritic(spec, spec.observation_size, settings.critic_width, settings.share_weights, True)
+        self.critic = ActionCritic(spec, spec.observation_size, settings, central=True)
         self.target_actor, self.target_critic = self.target_of(self.actor), self.target_of(self.critic)
 
     def phases(self) -> list[Phase]:

@@ -7,15 +7,14 @@ from torch import Tensor, nn
 
 from rl_service.policies.actors import SquashedActor
 from rl_service.policies.maths.returns import masked_mean
-from rl_service.policies.method import Method, Phase, WindowSettings
-from rl_service.policies.networks.agent import ActorSettings
-from rl_service.policies.networks.critics import ActionCritic, CriticSettings
+from rl_service.policies.method import Method, OffPolicySettings, Phase
+from rl_service.policies.networks.critics import ActionCritic, ActionCriticSettings
 from rl_service.settings import setting
 from rl_service.specs import TeamSpec
 from rl_service.trajectory import Trajectory
 
 
-class SoftSettings(CriticSettings, ActorSettings, WindowSettings):
+class SoftSettings(ActionCriticSettings, OffPolicySettings):
     alpha: float = setting(0.1, "The entropy temperature α, or its first value if it is learned", ge=0)
     learn_alpha: bool = setting(True, "Tune α so that the entropy approaches target_entropy")
     target_entropy: float = setting(-1.0, "Per action dimension")
@@ -47,7 +46,7 @@ class MASAC(Method):
         self.actor = self.Actor(spec, settings)
         self.temperature = Temperature(spec.size, settings.alpha)
         features, heads = spec.observation_size + latent_size, 1 + settings.twin_critics
-        self.critic = ActionCritic(spec, features, settings.critic_width, settings.share_weights, self.central, heads)
+        self.critic = ActionCritic(spec, features, settings, self.central, heads)
         self.target_critic = self.target_of(self.critic)
 
     def phases(self) -> list[Phase]:
@@ -70,7 +69,7 @@ class MASAC(Method):
         with torch.no_grad():
             next_action, log_prob = self.actor.policy(batch.next).squashed_sample()
             soft_value = self.target_critic(self.features(batch.next), next_action) - self.temperature() * log_prob
-            target = self.returns(batch, self.reward(batch), soft_value, self.settings.td_lambda)
+            target = self.returns(batch, self.reward(batch), soft_value)
         values = torch.stack(self.critic.each(self.features(batch.now), batch.now.action))
         self.record("critic/value", values)
         return self.td_loss(values, target, batch.now.valid)

@@ -39,6 +39,7 @@ class MASACLVSettings(LatentActorSettings, SoftSettings):
     lambda1: float = setting(1.0, "Weight of the environment's reward (Eq. 22)", ge=0)
     lambda2: float = setting(0.4, "Weight of the intrinsic reward (Eq. 22)", ge=0)
     latent_lr: float = setting(5e-3, "The latent model's learning rate", gt=0)
+    latent_every: int = setting(4, "Updates of actors and critics for each one of the latent model", ge=1)
     latent_batch_size: int = setting(128, "Sequences in an update of the latent model", ge=1, le=2**20)
     latent_window: int = setting(1, "Steps in each of those sequences", ge=1)
     latent_recent_steps: int = setting(1000, "They are drawn from this many newest steps", ge=1)
@@ -129,7 +130,7 @@ class MASACLV(MASAC):
             return super().phases()
         model = [self.actor.posterior, self.prior, self.decoder]
         recent = Sampling(s.latent_batch_size, s.latent_window, newest_steps=s.latent_recent_steps)
-        return [*super().phases(), Phase("latent", self.latent_loss, model, s.latent_lr, recent)]
+        return [*super().phases(), Phase("latent", self.latent_loss, model, s.latent_lr, recent, s.latent_every)]
 
     def features(self, rows: Trajectory) -> Tensor:
         """Each z is the sample that was acted on, so no gradient reaches the latent model from here."""

@@ -26,6 +26,7 @@ class MethodSettings(Settings):
     num_envs: int = setting(64, "Copies of the environment, over all runners together", ge=1, le=65536)
     rollout_length: int = setting(8, "Steps that each copy takes between rounds of learning", ge=1, le=65536)
     grad_clip: float = setting(10.0, "Largest gradient norm in a phase", gt=0)
+    final_lr: float = setting(0.1, "Share of each learning rate that is left at the end of schedule_steps", gt=0, le=1)
     shaping: float = setting(0.0, "Weight of the agents' summed individual rewards, added to the team's in training")
     schedule_steps: int = setting(
         1, "Steps that schedules span; unless given, the `steps` that the run began with", ge=1
@@ -116,6 +117,7 @@ class Phase:
     trains: Sequence[nn.Module]
     lr: float
     sampling: Sampling | None = None  # its own batch; by default all phases of an update share one
+    every: int = 1  # from replay, it runs in one update out of this many
     optimiser: Literal["adam", "rmsprop"] = "adam"
 
 

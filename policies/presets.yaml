@@ -8,7 +8,7 @@ steps:
 algorithms:
   masac_lv:
     default: &sac
-      all: {gamma: 0.95, share_weights: false, num_envs: 64, rollout_length: 4, window: 1}
+      all: {gamma: 0.95, share_weights: false, num_envs: 64, rollout_length: 4}
   masac: {default: *sac}
   isac: {default: *sac}
   bsi: {default: *sac}

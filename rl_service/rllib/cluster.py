@@ -39,7 +39,7 @@ def private_environment(home: Path) -> dict[str, str]:
 
 
 def start_ray(cpus: int = 0) -> None:
-    """Join `RAY_ADDRESS` if it is set. Else start a private Ray with at least `cpus` slots; it ends with this process."""
+    """Join `RAY_ADDRESS` if it is set. Else start a private Ray of `cpus` slots or more, until this process ends."""
     if ray.is_initialized():
         return
     quiet = {"logging_level": logging.ERROR, "log_to_driver": False}

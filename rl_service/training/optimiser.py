@@ -27,7 +27,7 @@ class PhaseOptimiser:
             "steps": torch.zeros((), device=self.flat.device),
         }
 
-    def step(self, loss: Tensor) -> None:
+    def step(self, loss: Tensor, lr_share: float = 1.0) -> None:
         gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
         gradient = torch.cat([part.reshape(-1) for part in gradients])
         if self.average:
@@ -38,7 +38,7 @@ class PhaseOptimiser:
         if norm > self.grad_clip:
             gradient *= self.grad_clip / norm
         mean, square, steps = ([values] for values in self.state.values())
-        common: dict[str, Any] = {"lr": self.phase.lr, "weight_decay": 0.0, "maximize": False}
+        common: dict[str, Any] = {"lr": lr_share * self.phase.lr, "weight_decay": 0.0, "maximize": False}
         if self.phase.optimiser == "adam":
             common |= {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "fused": True}
             adam([self.flat], [gradient], mean, square, [], steps, **common)

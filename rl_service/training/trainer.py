@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rl_service.errors import TrainingError
+from rl_service.policies.maths.returns import ramp
 from rl_service.policies.method import Method, OffPolicySettings, Sampling
 from rl_service.training.optimiser import PhaseOptimiser
 from rl_service.training.randomness import CPU, TorchRandomness
@@ -73,7 +74,8 @@ class Trainer:
 
         while self.updates < (env_steps - s.warmup_steps) // s.steps_per_update and (shared := sample(s.sampling)):
             for optimiser in self.optimisers:
-                if batch := sample(optimiser.phase.sampling) if optimiser.phase.sampling else shared:
+                phase = optimiser.phase
+                if self.updates % phase.every == 0 and (batch := sample(phase.sampling) if phase.sampling else shared):
                     self._step(optimiser, batch)
             self.updates += 1
             if self.updates % s.target_every == 0:
@@ -94,7 +96,7 @@ class Trainer:
 
     def _step(self, optimiser: PhaseOptimiser, batch: Trajectory) -> None:
         loss = optimiser.phase.loss(batch)
-        optimiser.step(loss)
+        optimiser.step(loss, ramp(1, self.settings.final_lr, self.method.progress))
         self.method.record(f"loss/{optimiser.phase.name}", loss)
 
     def _on_device(self, batch: Trajectory) -> Trajectory:

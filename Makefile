@@ -1,0 +1,33 @@
+PYTHON ?= python3.11
+BIN := .venv/bin
+DEMOS := demo-masac_lv demo-mrrc
+SHELL := bash
+.SHELLFLAGS := -o pipefail -c
+
+.PHONY: install demo $(DEMOS) test lint
+
+install: .venv/.installed
+
+# PyTorch goes first and alone, so that a build of it that pip has been pointed to is the one that stays.
+.venv/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet $$(grep '^torch==' constraints.txt)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: install
+	@$(MAKE) --no-print-directory --jobs 2 $(DEMOS)
+	@echo
+	@echo "Results are in runs/demo/. To compare the runs in MLflow: $(BIN)/rl-service ui"
+
+$(DEMOS): demo-%:
+	@$(BIN)/rl-service train demo_$* --out runs/demo/$* 2>&1 | while IFS= read -r line; do printf '%-9s %s\n' $* "$$line"; done
+
+test: install
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
