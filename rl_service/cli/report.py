@@ -1,0 +1,29 @@
+"""`rl-service report`"""
+
+from contextlib import ExitStack
+from pathlib import PurePosixPath
+
+from rl_service.cli.console import say
+from rl_service.reports.loading import FILES, load_settings
+from rl_service.reports.report import FIGURES, MANIFEST, PAGE, TABLES, Report
+from rl_service.runs.place import claimed, inside, readable
+from rl_service.runs.store import without_password
+
+
+def report_command(sweeps: list[str], out: str | None, metric: str | None, threshold: float | None) -> None:
+    with ExitStack() as copies:
+        settings = load_settings(
+            (
+                without_password(sweep),
+                copies.enter_context(readable(sweep, lambda name: PurePosixPath(name).name in FILES)),
+            )
+            for sweep in sweeps
+        )
+    report = Report(settings, metric, threshold)
+    with claimed(
+        out or inside(sweeps[0], "report"), lambda name: name.startswith((MANIFEST, FIGURES, TABLES))
+    ) as place:
+        report.write(place.path)
+    for caution in report.cautions:
+        say(caution)
+    print(f"The report is {inside(place.name, PAGE)}, with its figures and tables beside it")
