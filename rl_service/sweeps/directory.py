@@ -1,0 +1,95 @@
+"""A sweep directory: sweep.json says what was asked for, and lists every trial planned so far."""
+
+import json
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+from rl_service.errors import InputError
+from rl_service.files import FORMAT, IDENTITY, write_text
+from rl_service.jobs.files import flattened
+from rl_service.runs.directory import continued_job, read_identity
+from rl_service.runs.place import Place
+from rl_service.sweeps.grid import Cell, Grid
+from rl_service.sweeps.trial import Planned, Trial
+
+MANIFEST, STUDIES, SUMMARY, REPORT = "sweep.json", "optuna.db", "summary.csv", "report"
+OWN_FILES = (MANIFEST, STUDIES, SUMMARY, REPORT, IDENTITY)  # all that the driver needs from a storage URI
+
+
+class SweepDirectory:
+    """Nothing is written until `save`, so a refused command leaves the sweep as it was."""
+
+    def __init__(self, place: Place, grid: Grid) -> None:
+        self.place, self.owner = place, f"the sweep in {place.name}"
+        stored = read_identity(place.path / MANIFEST)
+        self.asked = _plain(_asked(grid))
+        if stored:
+            self._check_continues(stored["asked"])
+        else:
+            self._check_unused()
+        self.id: str = stored["id"] if stored else uuid.uuid4().hex
+        self.jobs: dict[str, Any] = stored["jobs"] if stored else {}  # by folder
+        self.entries = {entry["path"]: entry for entry in stored["trials"]} if stored else {}
+
+    def settle(self, folder: str, cell: Cell, planned: Planned) -> Planned:
+        """A setting stays as it was first resolved, so seeds that are added later train just like the first."""
+        kept = self.jobs.setdefault(folder, {"named_keys": list(flattened(cell.job)), "job": _plain(planned.job)})
+        kept["job"] = continued_job(kept["job"], kept["named_keys"], cell.job, _plain(planned.job), self.owner)
+        return replace(planned, job=kept["job"] | {"env_config": planned.job["env_config"]})
+
+    def add(self, trials: Iterable[Trial]) -> None:
+        self.entries |= {trial.path: trial.entry for trial in trials}
+
+    def withdraw(self, folder: str) -> None:
+        """A setting that is no longer the winner drops out of the report; its runs stay."""
+        for path, entry in self.entries.items():
+            if path.startswith(f"{folder}/"):
+                entry["role"] = "search"
+
+    def save(self) -> None:
+        trials = list(self.entries.values())
+        manifest = {"format": FORMAT, "id": self.id, "trials": trials, "asked": self.asked, "jobs": self.jobs}
+        write_text(self.place.path / MANIFEST, json.dumps(manifest, default=str) + "\n")
+        self.place.publish()
+
+    def _check_unused(self) -> None:
+        for name in OWN_FILES:
+            if (self.place.path / name).exists():
+                raise InputError(f"--out: {self.place.name} holds {name} but is not a sweep; choose another directory")
+
+    def _check_continues(self, old: Mapping[str, Any]) -> None:
+        new = self.asked
+        if lost := sorted(set(old["seeds"]) - set(new["seeds"])):
+            raise InputError(f"seeds leaves out {lost[0]}, which {self.owner} has; it can only grow")
+        if 0 < new["search_trials"] < old["search_trials"]:
+            counts = f"{new['search_trials']}, but {self.owner} has {old['search_trials']}"
+            raise InputError(f"search.trials is {counts}; it can only grow")
+        for key in old["fixed"] | new["fixed"]:
+            if (before := old["fixed"].get(key)) != (now := new["fixed"].get(key)):
+                raise InputError(
+                    f"{key} is {now!r:.200}, but {self.owner} has {before!r:.200}; restore it, or choose another --out"
+                )
+
+
+def _asked(grid: Grid) -> dict[str, Any]:
+    """What a later command must repeat, or may only raise. Each cell's own job is checked by `settle`."""
+    keys = dict.fromkeys(key for cell in grid.cells for key in cell.setting)
+    fixed: dict[str, Any] = {f"grid.{key}": _distinct([cell.setting.get(key) for cell in grid.cells]) for key in keys}
+    fixed["grid"] = sorted(cell.folder for cell in grid.cells)
+    if grid.search:
+        fixed |= flattened({"search": grid.search.model_dump(exclude={"trials", "space"})})
+        for cell in grid.cells:
+            where = f" of {cell.label}" if cell.setting else ""
+            fixed |= {f"search.space.{key}{where}": asdict(part) for key, part in cell.space.items()}
+    return {"seeds": grid.seeds, "search_trials": grid.search.trials if grid.search else 0, "fixed": fixed}
+
+
+def _distinct(values: Sequence[Any]) -> list[Any]:
+    return [value for _, value in sorted({repr(value): value for value in values}.items())]
+
+
+def _plain(data: Any) -> Any:
+    """As it will be when it is read back."""
+    return json.loads(json.dumps(data, default=str))

@@ -1,0 +1,194 @@
+"""One cell's Optuna study. Optuna sees a setting once, with one score for all its seeds.
+
+The study is the search's only state. It hands out trials, and does not care who runs them.
+"""
+
+import logging
+import math
+import sqlite3
+import statistics
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+
+from rl_service.errors import InputError
+from rl_service.files import write_text
+from rl_service.jobs.files import to_yaml
+from rl_service.sweeps.directory import STUDIES, SweepDirectory
+from rl_service.sweeps.grid import FIRST_SEARCH_SEED, Cell, Grid
+from rl_service.sweeps.trial import Outcome, Planned, Trial, trials_of
+
+RANDOM_SETTINGS = 5  # before the sampler starts to use what it has seen
+RUNGS = {1: 1 / 4, 2: 1 / 2}  # Optuna's step, and the share of `steps` at which early stopping judges a setting
+
+log = logging.getLogger("rl_service")
+
+
+def open_storage(directory: SweepDirectory) -> optuna.storages.BaseStorage:
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    logging.getLogger("alembic").setLevel(logging.ERROR)
+    connect = partial(sqlite3.connect, (directory.place.path / STUDIES).resolve())  # a URL cannot hold every path
+    return optuna.storages.RDBStorage(f"sqlite:///{STUDIES}", {"creator": connect})
+
+
+@dataclass
+class Candidate:
+    """A setting that is being scored."""
+
+    record: optuna.Trial
+    trials: list[Trial]
+    rungs: list[int]  # still to pass
+    outcomes: dict[int, Outcome] = field(default_factory=dict)  # on the way to the next rung, by seed
+
+    def next_leg(self) -> list[Trial]:
+        self.outcomes = {}
+        return [replace(t, pause_at=RUNGS[self.rungs[0]] * t.steps) for t in self.trials] if self.rungs else self.trials
+
+
+class Study:
+    def __init__(
+        self,
+        grid: Grid,
+        cell: Cell,
+        directory: SweepDirectory,
+        storage: optuna.storages.BaseStorage,
+        plan: Callable[[Cell], Planned],
+    ) -> None:
+        assert grid.search
+        self.grid, self.search, self.cell, self.directory = grid, grid.search, cell, directory
+        self.storage, self.plan = storage, plan
+        self.study = optuna.create_study(
+            storage=storage,
+            study_name=cell.folder,
+            direction="maximize" if self.search.maximise else "minimize",
+            pruner=optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=2),
+            load_if_exists=True,
+        )
+        if "budget" not in self.study.user_attrs:  # more `steps` or `seeds` later are for the winner alone
+            budget = {"steps": cell.job.get("steps"), "seeds": self.search.seeds or len(grid.seeds)}
+            self.study.set_user_attr("budget", budget)
+        self.budget = self.study.user_attrs["budget"]
+        self.seeds = range(FIRST_SEARCH_SEED, FIRST_SEARCH_SEED + self.budget["seeds"])
+        self.candidates: dict[str, Candidate] = {}  # by folder
+        self.refused: dict[str, str] = {}  # settings that could not even be planned, and why
+        self.winner_file: str | None = None
+        self._concluded = False
+
+        latest = {self._number(record): record for record in self.study.get_trials(deepcopy=False)}
+        self._unfinished = [r for r in latest.values() if r.state in (TrialState.RUNNING, TrialState.FAIL)]
+        self.asked = len(latest)
+        self.trials_done_before = (len(latest) - len(self._unfinished)) * len(self.seeds)
+
+    @property
+    def trial_count(self) -> int:
+        return self.search.trials * len(self.seeds) + len(self.grid.seeds)
+
+    def ask(self) -> list[Trial]:
+        """The seeds of one more setting; when all are scored, the winner's; else nothing for now."""
+        while self._unfinished or self.asked < self.search.trials:
+            if trials := self._begin(self._reopen(self._unfinished.pop(0)) if self._unfinished else self._open()):
+                return trials
+        if self.candidates or self._concluded:
+            return []
+        self._concluded = True
+        return self._confirm()
+
+    def tell(self, trial: Trial, outcome: Outcome) -> list[Trial]:
+        """Returns the trials that go on past a rung."""
+        folder = trial.path.rpartition("/")[0]
+        candidate = self.candidates.get(folder)
+        if candidate is None:
+            return []
+        candidate.outcomes[trial.seed] = outcome
+        if len(candidate.outcomes) < len(candidate.trials):
+            return []
+        record, outcomes = candidate.record, [candidate.outcomes[seed] for seed in self.seeds]
+        figures = [self._figure(each.evaluation) for each in outcomes]
+        score = getattr(statistics, self.search.aggregate)(figures)
+        verdict = f"{self.search.metric} {score:.4g}, the {self.search.aggregate} of {len(figures)} seeds"
+        if any(each.status == "failed" for each in outcomes):
+            self.study.tell(record, state=TrialState.FAIL)
+            verdict = "no score, because a seed failed"
+        elif all(each.status == "finished" for each in outcomes):
+            record.set_user_attr("seeds", figures)
+            self.study.tell(record, score)
+        else:
+            record.report(score, candidate.rungs.pop(0))
+            if not record.should_prune():
+                return candidate.next_leg()
+            self.study.tell(record, state=TrialState.PRUNED)
+            verdict += "; stopped early"
+        del self.candidates[folder]
+        log.info("Setting %d, %s: %s", self._number(record), trial.label, verdict)
+        return []
+
+    def _figure(self, evaluation: Mapping[str, float | None]) -> float:
+        """A seed with no figure, such as the time to a target that it never reached, counts as the worst possible."""
+        figure = evaluation.get(self.search.metric)
+        if figure is None or not math.isfinite(figure):
+            return -math.inf if self.search.maximise else math.inf
+        return figure
+
+    def _number(self, record: optuna.Trial | FrozenTrial) -> int:
+        """Of the setting. Optuna cannot reopen a failed trial, so one that is tried again has several records."""
+        if "setting" in record.user_attrs:
+            return record.user_attrs["setting"]
+        earlier = self.study.get_trials(deepcopy=False)[: record.number]
+        return 1 + max((each.user_attrs.get("setting", -1) for each in earlier), default=-1)
+
+    def _open(self) -> optuna.Trial:
+        # A seed for each setting: a sampler that began again after a restart would repeat its first draws.
+        seed = zlib.crc32(f"{self.grid.seeds[0]} {self.asked}".encode())
+        self.study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_SETTINGS)
+        self.asked += 1
+        return self.study.ask()
+
+    def _reopen(self, record: FrozenTrial) -> optuna.Trial:
+        if record.state == TrialState.FAIL:
+            same = {"params": record.params, "distributions": record.distributions, "user_attrs": record.user_attrs}
+            self.study.add_trial(optuna.trial.create_trial(state=TrialState.RUNNING, **same))
+            record = self.study.get_trials(deepcopy=False)[-1]
+        study_id = self.storage.get_study_id_from_name(self.study.study_name)
+        return optuna.Trial(self.study, self.storage.get_trial_id_from_study_id_trial_number(study_id, record.number))
+
+    def _begin(self, record: optuna.Trial) -> list[Trial]:
+        record.set_user_attr("setting", number := self._number(record))
+        cell = self.cell.at({key: part.suggest(record, key) for key, part in self.cell.space.items()})
+        try:
+            planned = self.plan(replace(cell, job=cell.job | {"steps": self.budget["steps"]}))
+        except InputError as error:
+            self.study.tell(record, state=TrialState.FAIL)
+            self.refused[cell.label] = str(error)
+            return []
+        folder = f"search/{self.cell.folder}/{number}"
+        passed = self.study.get_trials(deepcopy=False)[record.number].intermediate_values
+        rungs = [rung for rung in RUNGS if self.search.early_stopping and rung not in passed]
+        self.candidates[folder] = Candidate(record, trials_of(cell, planned, folder, self.seeds, "search"), rungs)
+        return self.candidates[folder].next_leg()
+
+    def _confirm(self) -> list[Trial]:
+        """The best score is the luckiest too. So the figure that is reported comes from seeds that played no part."""
+        scored = self.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
+        if not scored:
+            return []
+        for record in scored:
+            self.directory.withdraw(self._confirmation_folder(record))
+        best = self.study.best_trial
+        cell = self.cell.at({key: part.value(best.params[key]) for key, part in self.cell.space.items()})
+        folder = self._confirmation_folder(best)
+        planned = self.directory.settle(folder, cell, self.plan(cell))
+        self.winner_file = f"winner-{self.cell.folder}.yaml" if self.cell.setting else "winner.yaml"
+        write_text(
+            self.directory.place.path / self.winner_file,
+            f"# The best of {self.search.trials} settings in a search\n{to_yaml(cell.job)}",
+        )
+        log.info("The winner is setting %d, %s; it runs again on fresh seeds.", self._number(best), cell.label)
+        return trials_of(cell, planned, folder, self.grid.seeds, "confirmation")
+
+    def _confirmation_folder(self, record: Any) -> str:
+        return f"confirmation/{self.cell.folder}/{self._number(record)}"

@@ -1,0 +1,85 @@
+"""The `search` section of a job, and the ranges in its `space`."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from rl_service.errors import InputError
+from rl_service.jobs.files import flattened
+from rl_service.settings import Settings, setting
+
+KINDS = ("uniform", "loguniform", "int", "choice")
+UNSEARCHABLE = ("algorithm", "env", "preset", "steps", "seed")  # settings are compared on one task, at one budget
+MINIMISED = ("steps_to_target", "collisions")
+
+
+class Search(Settings):
+    metric: str = setting("return_mean", "The figure of the final evaluation that scores a seed")
+    mode: Literal["max", "min"] | None = setting(None, f"By default max, but min for {' and '.join(MINIMISED)}")
+    aggregate: Literal["mean", "median"] = setting("mean", "How the seeds' figures make a setting's score")
+    trials: int = setting(20, "Settings to try, for each cell of the grid", ge=1)
+    seeds: int | None = setting(None, "Seeds that score each setting; by default as many as `seeds`", ge=1)
+    early_stopping: bool = setting(False, "Drop the worse half of the settings at a quarter and at half of `steps`")
+    space: dict[str, Any] = setting({}, "A range for each key: uniform, loguniform, int or choice")
+
+    @property
+    def maximise(self) -> bool:
+        return self.mode == "max" if self.mode else self.metric not in MINIMISED
+
+
+@dataclass(frozen=True)
+class Range:
+    kind: str
+    values: list[Any]  # both ends, or the choices
+
+    def suggest(self, trial: Any, key: str) -> Any:
+        """Optuna's value for `trial`. A trial that already has one gives it again."""
+        if self.kind == "choice":
+            trial.suggest_categorical(key, [_storable(value) for value in self.values])
+        elif self.kind == "int":
+            trial.suggest_int(key, *self.values)
+        else:
+            trial.suggest_float(key, *self.values, log=self.kind == "loguniform")
+        return self.value(trial.params[key])
+
+    def value(self, stored: Any) -> Any:
+        """What Optuna's record of a parameter stands for."""
+        return next(value for value in self.values if _storable(value) == stored) if self.kind == "choice" else stored
+
+
+def _storable(value: Any) -> Any:
+    return value if isinstance(value, str | int | float | None) else json.dumps(value, default=str)
+
+
+def parse_space(space: Mapping[str, Any]) -> dict[str, Range]:
+    """Of two kinds for one key the later stands, so that an override or an extending file can change it."""
+    ranges: dict[str, Range] = {}
+    for name, values in flattened(space).items():
+        if values is None:
+            ranges.pop(name, None)
+            continue
+        key, _, kind = name.rpartition(".")
+        if kind not in KINDS or not key or not isinstance(values, list) or not values:
+            raise InputError(f"search.space.{name}: give a range such as {{uniform: [0, 1]}}, by {', '.join(KINDS)}")
+        if key in UNSEARCHABLE:
+            raise InputError(f"search.space.{key} cannot be searched; put it in `grid`, and each value gets a search")
+        if kind != "choice":
+            _check_ends(name, kind, values)
+        ranges[key] = Range(kind, values)
+    return ranges
+
+
+def _check_ends(name: str, kind: str, ends: list[Any]) -> None:
+    allowed = (int,) if kind == "int" else (int, float)
+    lowest = 0 if kind == "loguniform" else -math.inf
+    if len(ends) != 2 or any(type(end) not in allowed for end in ends) or not lowest < ends[0] < ends[1] < math.inf:
+        numbers = {"int": "whole numbers", "loguniform": "numbers above 0"}.get(kind, "numbers")
+        raise InputError(f"search.space.{name}: should be [low, high], two {numbers} in rising order (got {ends})")
+
+
+def extremes(space: Mapping[str, Range]) -> list[dict[str, Any]]:
+    """Points that between them hold both ends of every range, and every choice."""
+    count = max((len(part.values) for part in space.values()), default=1)
+    return [{key: part.values[index % len(part.values)] for key, part in space.items()} for index in range(count)]

@@ -1,0 +1,77 @@
+"""A trial: one seed of one setting. Planning it here refuses whatever could not run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from rl_service.errors import InputError, suggestion
+from rl_service.jobs.plan import Plan, check_resources, make_plan
+from rl_service.sweeps.grid import Cell, Grid, blamed
+from rl_service.sweeps.space import extremes
+
+Role = Literal["grid", "search", "confirmation"]
+
+
+@dataclass(frozen=True)
+class Planned:
+    """What a sweep keeps of a setting's plan, which does not depend on the seed."""
+
+    job: dict[str, Any]  # resolved
+    replay_bytes: int
+
+
+@dataclass(frozen=True, repr=False)  # Tune would print the whole job into each trial's tag
+class Trial:
+    path: str  # of its run directory, inside the sweep's
+    setting: dict[str, Any]
+    label: str
+    seed: int
+    role: Role
+    planned: Planned
+    pause_at: float | None = None  # stop at the first evaluation from this step on
+
+    @property
+    def steps(self) -> int:
+        return self.planned.job["steps"]
+
+    @property
+    def entry(self) -> dict[str, Any]:
+        """Its line in sweep.json."""
+        return {"path": self.path, "setting": self.setting, "label": self.label, "seed": self.seed, "role": self.role}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Literal["finished", "paused", "failed", "interrupted"]
+    evaluation: Mapping[str, float | None] = field(default_factory=dict)  # the final one, or the one at the pause
+    error: str = ""
+
+
+def trial_name(entry: Mapping[str, Any]) -> str:
+    return f"{entry['label']} seed {entry['seed']}"
+
+
+def trials_of(cell: Cell, planned: Planned, folder: str, seeds: Sequence[int], role: Role) -> list[Trial]:
+    return [Trial(f"{folder}/seed-{seed}", cell.setting, cell.label, seed, role, planned) for seed in seeds]
+
+
+def plan_cell(cell: Cell, here: bool, metric: str | None = None) -> Planned:
+    """With `here`, trials run on this machine, and must fit it."""
+    with blamed(cell):
+        plan = make_plan(cell.job)
+        check_resources(plan, here)
+        if metric and metric not in (known := _metrics(plan)):
+            raise InputError(f"search.metric: evaluation has no '{metric}'; {suggestion(metric, known)}")
+    return Planned(plan.job.as_data() | {"env_config": plan.job.env_config}, plan.replay_bytes)
+
+
+def plan_grid(grid: Grid, here: bool) -> list[list[Planned]]:
+    """A plan for each cell; in a search, one for each extreme of the cell's space."""
+    metric = grid.search.metric if grid.search else None
+    return [[plan_cell(cell.at(point), here, metric) for point in extremes(cell.space)] for cell in grid.cells]
+
+
+def _metrics(plan: Plan) -> list[str]:
+    leader, *others = plan.stage.teams
+    names = ["return_mean", "episode_length", *plan.stage.spec.metrics, *(f"{t.name}/return_mean" for t in others)]
+    return names + ["sampled_return_mean"] * plan.learning[leader.name].build(0).actor.stochastic
