@@ -4,7 +4,7 @@ DEMOS := demo-masac_lv demo-mrrc
 SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 
-.PHONY: install demo $(DEMOS) test lint
+.PHONY: install demo $(DEMOS) test lint smac
 
 install: .venv/.installed
 
@@ -31,3 +31,8 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The adapter to StarCraft II. The game itself is installed by hand: see docs/starcraft.md.
+smac: install
+	$(BIN)/pip install --constraint constraints.txt --editable '.[smac]'
+	$(BIN)/pip install --no-deps pysc2==4.0.0 git+https://github.com/oxwhirl/smac@d6aab33f76abc3849c50463a8592a84f59a5ef84

@@ -30,7 +30,8 @@ class BatchedEnv(ABC):
     """Subclasses write `start` and `advance`, which fill the given rows of `self.out`.
 
     An episode's final observation gets a step of its own: the call after an ending ignores
-    that copy's action and starts its next episode.
+    that copy's action and starts its next episode. A copy that breaks down can abandon its episode by calling
+    `_restart` from `advance`: that step is not learned from, nor the episode scored.
     """
 
     evaluation_copies = 16  # the most copies worth building to evaluate side by side

@@ -49,7 +49,8 @@ class BatchedParallelEnv(ParallelEnv):
         self.env.step(joint)
         rewards = {agent: float(out.team_reward[0, self._team[agent]]) for agent in self.agents}
         terminated = {agent: bool(out.terminated[0] or not out.alive[0, self._slot[agent]]) for agent in self.agents}
-        truncated = {agent: bool(out.truncated[0]) and not terminated[agent] for agent in self.agents}
+        cut_short = bool(out.truncated[0] or out.elapsed[0] == 0)  # or abandoned
+        truncated = {agent: cut_short and not terminated[agent] for agent in self.agents}
         result = self._observations(), rewards, terminated, truncated, self._infos()
         self.agents = [agent for agent in self.agents if not (terminated[agent] or truncated[agent])]
         return result

@@ -1,19 +1,110 @@
-# Presets lie over the defaults of each algorithm's settings class, and under the job.
-# Each has layers: `all` tasks, then `discrete` or `continuous` actions, then one task by name.
+# Presets lie over the defaults of each algorithm's settings class, and under the job. Each has layers, later ones
+# winning: `all` tasks; `discrete` or `continuous` actions; then one task by name, or `outside` for users' own.
+# `smac` also gets the `smax` layer. docs/papers.md says where each `paper` value comes from.
 
-steps:
-  default: {all: 1_000_000, box_pushing: 500_000, predator_prey: 400_000, spread: 500_000, matrix_game: 20_000}
-  paper: {all: 2_000_000, box_pushing: 1_000_000, predator_prey: 1_800_000, grid_predator_prey: 1_000_000}
+every_algorithm:
+  default:
+    all: {steps: 1_000_000}
+    box_pushing: {steps: 500_000}
+    predator_prey: {steps: 400_000}
+    spread: {steps: 500_000}
+    matrix_game: {steps: 20_000}
+    smax: {steps: 2_000_000}
+    smac: {num_envs: 8} # each is a game
+  paper:
+    all: {steps: 2_000_000, final_lr: 1}
+    box_pushing: {steps: 1_000_000}
+    predator_prey: {steps: 1_800_000}
+    grid_predator_prey: {steps: 1_000_000}
+    matrix_game: {steps: 20_000}
 
 algorithms:
-  masac_lv:
+  # The MASAC-LV paper's methods, which it gives one setting.
+  masac:
     default: &sac
-      all: {gamma: 0.95, share_weights: false, num_envs: 64, rollout_length: 4}
-  masac: {default: *sac}
-  isac: {default: *sac}
-  bsi: {default: *sac}
+      all: &sac_all
+        {gamma: 0.95, rollout_length: 4, steps_per_update: 32, batch_size: 128, actor_lr: 2e-3, critic_lr: 3e-3, tau: 0.02}
+    paper: &sac_paper
+      all: &sac_paper_all
+        {gamma: 0.95, tau: 0.001, actor_lr: 1e-3, critic_lr: 1e-3, batch_size: 1024, steps_per_update: 1, num_envs: 1,
+         rollout_length: 1, warmup_steps: 1024, replay_size: 300_000, share_weights: false, smooth_critic: false,
+         actor_width: 64, critic_width: 180}
+      box_pushing: &sac_paper_box {replay_size: 200_000, actor_width: 90}
+  isac: {default: *sac, paper: *sac_paper}
+  bsi: {default: *sac, paper: *sac_paper}
+  masac_lv:
+    default:
+      all: {<<: *sac_all, latent_size: 4, latent_lr: 1e-3, latent_samples: 16}
+      box_pushing: {r_max: 2}
+    paper:
+      all:
+        {<<: *sac_paper_all, latent_size: 8, latent_width: 150, latent_lr: 5e-3, latent_batch_size: 512, latent_every: 1,
+         latent_samples: 200, latent_recent_steps: 1000, r_max: 1, lambda1: 1, lambda2: 0.4}
+      box_pushing: {<<: *sac_paper_box, latent_width: 160, r_max: 2}
+  maddpg:
+    default:
+      all: {<<: *sac_all, steps_per_update: 128, batch_size: 64, window: 4, previous_action: false, exploration_end: 0.2}
+    paper:
+      all: {<<: *sac_paper_all, window: 1, previous_action: false, exploration_end: 0.1}
+      box_pushing: *sac_paper_box
+  mappo:
+    default: &ppo
+      all: {rollout_length: 32, actor_lr: 2e-3, critic_lr: 2e-3, previous_action: false}
+      box_pushing: {gamma: 0.95}
+      predator_prey: {gamma: 0.95}
+      spread: {gamma: 0.9}
+      smax: {epochs: 2, actor_width: 128, critic_width: 128}
+      smac: {rollout_length: 256}
+    paper: &ppo_paper
+      all: {num_envs: 8, rollout_length: 400, epochs: 10, minibatches: 1, actor_lr: 5e-4, critic_lr: 5e-4,
+            recurrent: true, window: 10, previous_action: false}
+      continuous: 
+        {gamma: 0.95, actor_lr: 1e-3, critic_lr: 1e-3, rollout_length: 128, recurrent: false, window: 1,
+         share_weights: false, critic_width: 180}
+      box_pushing: {actor_width: 90}
+  ippo: {default: *ppo, paper: *ppo_paper}
+
+  # The MRRC paper's methods.
+  irat: {default: *ppo, paper: *ppo_paper}
+  vdn:
+    default: &q
+      all: {batch_size: 32, steps_per_update: 256, tau: 0.03}
+      spread: {gamma: 0.9}
+      matrix_game: {steps_per_update: 16, window: 2, exploration_steps: 20_000}
+    paper: &q_paper
+      # One episode is collected for each update, and 5,000 are kept: here, in steps of episodes that reach the limit.
+      all:
+        {<<: &episodic {recurrent: true, whole_episodes: true, batch_size: 32, num_envs: 1, rollout_length: 100,
+                        steps_per_update: 100, replay_size: 500_000, warmup_steps: 3200, tau: 1, target_every: 200},
+         optimiser: rmsprop, lr: 5e-4, td_lambda: 0}
+      grid_predator_prey: &episodic_grid {rollout_length: 200, steps_per_update: 200, replay_size: 1_000_000, warmup_steps: 6400}
+  qmix: {default: *q, paper: *q_paper}
+  qtran: {default: *q, paper: *q_paper}
+  facmac:
+    default:
+      all: {batch_size: 32, steps_per_update: 256, tau: 0.03}
+      discrete: {exploration_start: 0.5}
+      continuous: {batch_size: 64, window: 4, steps_per_update: 128, previous_action: false, exploration_end: 0.2, gamma: 0.95}
+      spread: {gamma: 0.9}
+    paper:
+      all: {<<: &facmac_paper {<<: *episodic, td_lambda: 0.8, actor_lr: 2.5e-3, critic_lr: 5e-4, exploration_start: 0.5},
+            smooth_critic: false}
+      grid_predator_prey: *episodic_grid
+  maac:
+    default:
+      all: {batch_size: 32, steps_per_update: 256, tau: 0.03}
+      spread: {gamma: 0.9}
+    paper:
+      all: {num_envs: 12, rollout_length: 8, steps_per_update: 25, batch_size: 1024, window: 1, replay_size: 1_000_000,
+            tau: 0.005, actor_width: 128, critic_width: 128, share_weights: false, previous_action: false, alpha: 0.01}
   mrrc:
     default: &mrrc
-      all: {actor_lr: 5e-4, critic_lr: 5e-4, td_lambda: 0.3, tau: 1, target_every: 50, exploration_start: 0.5, batch_size: 16, steps_per_update: 128, replay_size: 500_000}
-  mrrc_no_irr: {default: *mrrc}
-  mrrc_no_mnr: {default: *mrrc}
+      all: {batch_size: 32, steps_per_update: 384, td_lambda: 0.3, tau: 1, target_every: 25, exploration_start: 0.5,
+            num_envs: 128}
+      spread: {gamma: 0.9}
+      matrix_game: {steps_per_update: 32}
+    paper: &mrrc_paper
+      all: *facmac_paper
+      grid_predator_prey: *episodic_grid
+  mrrc_no_irr: {default: *mrrc, paper: *mrrc_paper}
+  mrrc_no_mnr: {default: *mrrc, paper: *mrrc_paper}

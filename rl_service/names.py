@@ -9,6 +9,8 @@ from typing import Any
 
 from rl_service.errors import InputError
 
+LOWER_IS_BETTER = ("steps_to_target", "collisions")  # among the names of evaluation figures
+
 
 def match_name(name: str, known: Iterable[str]) -> str | None:
     """The known name that `name` spells, whatever its case and separators: `MASAC-LV` is `masac_lv`."""

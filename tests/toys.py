@@ -83,11 +83,11 @@ class Recall(Toy):
 
 
 class Poisoned(Signal):
-    """Pays an infinite reward from its 200th step on."""
+    """From its 200th step on, pays a reward whose square overflows."""
 
     calls = 0
 
     def pay(self, copies, actions):
         self.calls += 1
         team, individual = super().pay(copies, actions)
-        return team + (np.inf if self.calls > 200 else 0), individual
+        return team + (1e30 if self.calls > 200 else 0), individual

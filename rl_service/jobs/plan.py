@@ -132,7 +132,7 @@ def make_plan(requested: Mapping[str, Any]) -> Plan:
             own = learning[team.name]
             entries[team.name] = TeamJob(agents=entry.agents, algorithm=own.algorithm, training=_dump(own.settings))
     every = job.evaluation.every or max(steps // 10, MIN_EVALUATION_INTERVAL)
-    episodes = job.evaluation.episodes or (32 if stage.task == "outside" else 200)
+    episodes = job.evaluation.episodes or (200 if stage.evaluation_copies >= 200 else 32)
     decided = {
         "algorithm": algorithm,
         "env": stage.make_env.env,

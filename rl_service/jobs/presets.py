@@ -20,9 +20,8 @@ def preset_layers(algorithm: str, preset: str) -> dict[str, dict[str, Any]]:
 
 def preset_settings(algorithm: str, preset: str, task: str, discrete: bool) -> dict[str, Any]:
     """`steps` and `training` settings: those for all tasks, then for the kind of action, then for this task."""
-    layers = preset_layers(algorithm, preset)
-    steps = _presets()["steps"][preset]
-    settings = {"steps": steps.get(task, steps["all"])}
-    for layer in ("all", "discrete" if discrete else "continuous", task):
-        settings |= layers.get(layer, {})
+    settings: dict[str, Any] = {}
+    for layer in ("all", "discrete" if discrete else "continuous", *["smax"] * (task == "smac"), task):
+        for layers in (_presets()["every_algorithm"][preset], preset_layers(algorithm, preset)):
+            settings |= layers.get(layer, {})
     return settings

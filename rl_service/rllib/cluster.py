@@ -16,6 +16,7 @@ import ray
 from ray._private import ray_constants
 
 from rl_service.jobs.schema import Resources
+from rl_service.rllib.capacity import check_fits, cluster_nodes
 
 LOOPBACK_ONLY = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -67,6 +68,9 @@ def connect_for(resources: Resources) -> None:
     """Make sure of a Ray that can hold these workers. A run that has none needs no Ray at all."""
     if workers := resources.bundles[1:]:
         start_ray(int(sum(bundle["CPU"] for bundle in workers)))
+        check_fits(workers, cluster_nodes())
+        if sum(bundle["CPU"] for bundle in workers) > ray.available_resources().get("CPU", 0):
+            logging.getLogger("rl_service").info("Waiting for the cluster to have room for %d workers.", len(workers))
 
 
 @contextmanager

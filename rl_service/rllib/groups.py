@@ -10,24 +10,29 @@ from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from ray.rllib.utils.actor_manager import FaultTolerantActorManager
 
 from rl_service.errors import InputError, TrainingError, WorkerLost
+from rl_service.rllib.capacity import check_fits, cluster_nodes
 from rl_service.rllib.env_runner import TeamEnvRunner
 from rl_service.rllib.module import module_spec
 from rl_service.training.rollout import Sample
 from rl_service.training.weights import Arrays
 
 RUNNER_RETRIES = 3  # for one request; a runner that dies more often than this is not going to recover
+CAPACITY_CHECK_SECONDS = 300  # long enough for a lost node to be replaced
 
 
-def results(requests: Sequence[Any]) -> list[Any]:
-    """Wait for remote calls. Our own errors keep their one-line messages."""
-    try:
-        return ray.get(list(requests))
-    except ray.exceptions.RayTaskError as error:
-        if isinstance(error.cause, InputError | TrainingError):
-            raise error.cause from None
-        raise
-    except (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError, ray.exceptions.OutOfMemoryError) as error:
-        raise WorkerLost(f"A worker was lost ({' '.join(str(error).split())[:200]})") from None
+def results(requests: Sequence[Any], config: Any) -> list[Any]:
+    """Wait for remote calls, for as long as the cluster can hold the run. Our own errors keep their messages."""
+    while True:
+        try:
+            return ray.get(list(requests), timeout=CAPACITY_CHECK_SECONDS)
+        except ray.exceptions.GetTimeoutError:
+            check_fits(config.plan.job.resources.bundles[1:], cluster_nodes())
+        except ray.exceptions.RayTaskError as error:
+            if isinstance(error.cause, InputError | TrainingError):
+                raise error.cause from None
+            raise
+        except (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError, ray.exceptions.OutOfMemoryError) as error:
+            raise WorkerLost(f"A worker was lost ({' '.join(str(error).split())[:200]})") from None
 
 
 class Runners(EnvRunnerGroup):
@@ -48,21 +53,20 @@ class Runners(EnvRunnerGroup):
         return [_retried(runner.sample).remote(weights=weights, env_steps=env_steps) for runner in self.remote]
 
     def collect(self, requests: list[Any]) -> Sample:
-        return Sample.joined(requests if isinstance(requests[0], Sample) else results(requests))
+        return Sample.joined(requests if isinstance(requests[0], Sample) else results(requests, self._remote_config))
 
     def get_states(self) -> list[dict[str, Any]]:
-        return (
-            results([_retried(r.get_state).remote() for r in self.remote])
-            if self.remote
-            else [self.local_env_runner.get_state()]
-        )
+        if not self.remote:
+            return [self.local_env_runner.get_state()]
+        return results([_retried(runner.get_state).remote() for runner in self.remote], self._remote_config)
 
     def set_states(self, states: list[dict[str, Any]]) -> None:
         """With another number of runners the copies are dealt anew, and start new episodes."""
         if len(states) != max(len(self.remote), 1):
             states = [{"rollout": None}] * max(len(self.remote), 1)
         if self.remote:
-            results([_retried(r.set_state).remote(state) for r, state in zip(self.remote, states, strict=True)])
+            calls = [_retried(own.set_state).remote(state) for own, state in zip(self.remote, states, strict=True)]
+            results(calls, self._remote_config)
         else:
             self.local_env_runner.set_state(states[0])
 
@@ -95,19 +99,20 @@ class Learners(LearnerGroup):
 
     def start(self) -> None:
         if len(self) > 1:
-            host, port = results([self._workers[0].open_rendezvous.remote()])[0]
-            results([worker.meet.remote(host, port, rank, len(self)) for rank, worker in enumerate(self._workers)])
+            host, port = self.first("open_rendezvous")
+            meetings = [worker.meet.remote(host, port, rank, len(self)) for rank, worker in enumerate(self._workers)]
+            results(meetings, self.config)
         if self.is_remote:
             self.each("build")
 
-    def each(self, method: str, *args: Any) -> list[Any]:
+    def each(self, method: str, *args: Any, limit: int | None = None) -> list[Any]:
         if self.is_local:
             return [getattr(self._learner, method)(*args)]
-        return results([getattr(worker, method).remote(*args) for worker in self._workers])
+        return results([getattr(worker, method).remote(*args) for worker in self._workers[:limit]], self.config)
 
     def first(self, method: str) -> Any:
         """All learners are alike, so one speaks for them."""
-        return self.each(method)[0] if self.is_local else results([getattr(self._workers[0], method).remote()])[0]
+        return self.each(method, limit=1)[0]
 
     def learn(self, sample: Sample, env_steps: int, return_weights: bool) -> dict[str, Arrays]:
         """Every learner stores the whole sample, and draws its own part of each batch."""
@@ -119,7 +124,7 @@ class Learners(LearnerGroup):
             worker.update.remote(training_data=shared, timesteps=env_steps, return_state=return_weights and not rank)
             for rank, worker in enumerate(self._workers)
         ]
-        return results(requests)[0]
+        return results(requests, self.config)[0]
 
     def shutdown(self) -> None:
         if self._workers and ray.is_initialized():

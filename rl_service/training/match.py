@@ -30,8 +30,8 @@ class Match:
         decisions = {
             name: player.act(self.joint_action, modes.get(name, Mode.GREEDY)) for name, player in self.players.items()
         }
-        self.returns[self.ended] = 0
         self.out = self.env.step(self.joint_action)
+        self.returns[self.out.elapsed == 0] = 0
         self.returns += self.out.team_reward
         self._look()
         return decisions

@@ -63,9 +63,9 @@ class Rollout:
         scores = [np.empty((0, len(match.score_names)))]
         with self.randomness.active(), torch.inference_mode():
             for _ in range(length):
-                valid = ~match.ended
                 seen = {team: self._seen(match.players[team]) for team in rows}
                 decisions = match.step(self.modes)
+                valid = match.out.elapsed > 0
                 for team in rows:
                     rows[team].append(seen[team] | self._done(match.players[team], *decisions[team], valid))
                 env_steps += int(np.count_nonzero(valid))
