@@ -23,7 +23,8 @@ algorithms:
   masac:
     default: &sac
       all: &sac_all
-        {gamma: 0.95, rollout_length: 4, steps_per_update: 32, batch_size: 128, actor_lr: 2e-3, critic_lr: 3e-3, tau: 0.02}
+        {gamma: 0.95, rollout_length: 4, steps_per_update: 32, batch_size: 128, actor_lr: 2e-3, critic_lr: 3e-3, tau: 0.02,
+         final_lr: 0.2}
     paper: &sac_paper
       all: &sac_paper_all
         {gamma: 0.95, tau: 0.001, actor_lr: 1e-3, critic_lr: 1e-3, batch_size: 1024, steps_per_update: 1, num_envs: 1,
@@ -34,7 +35,7 @@ algorithms:
   bsi: {default: *sac, paper: *sac_paper}
   masac_lv:
     default:
-      all: {<<: *sac_all, latent_size: 4, latent_lr: 1e-3, latent_samples: 16}
+      all: {<<: *sac_all, latent_size: 4, latent_lr: 1e-3, latent_samples: 8}
       box_pushing: {r_max: 2}
     paper:
       all:
@@ -96,7 +97,7 @@ algorithms:
       spread: {gamma: 0.9}
     paper:
       all: {num_envs: 12, rollout_length: 8, steps_per_update: 25, batch_size: 1024, window: 1, replay_size: 1_000_000,
-            tau: 0.005, actor_width: 128, critic_width: 128, share_weights: false, previous_action: false, alpha: 0.01}
+            tau: 0.001, actor_width: 128, critic_width: 128, share_weights: false, previous_action: false, alpha: 0.01}
   mrrc:
     default: &mrrc
       all: {batch_size: 32, steps_per_update: 384, td_lambda: 0.3, tau: 1, target_every: 25, exploration_start: 0.5,

@@ -115,3 +115,12 @@ class Trajectory:
 def joint(values: Tensor) -> Tensor:
     """[N, ..., F] to [1, ..., N × F]: all agents' values, as seen by anyone."""
     return values.movedim(0, -2).flatten(-2)[None]
+
+
+def own_first(values: Tensor) -> Tensor:
+    """[N, ..., F] to [N, ..., N × F]: all agents' values, each agent's own first and the others' in turn after it.
+
+    A network that agents share then learns from all of them at once. The result is a view of 2N values, not N².
+    """
+    agents, size = values.shape[0], values.shape[-1]
+    return joint(torch.cat([values, values[:-1]]))[0].unfold(-1, agents * size, size).movedim(-2, 0)

@@ -56,8 +56,10 @@ class TestMASACLV:
             yield raw.tanh(), (policy.log_prob(raw) - torch.log(1 - raw.tanh() ** 2)).sum()
 
     def values(self, critic, agent, t, b, actions):
-        seen = torch.cat([self.batch.observation[:, t, b], self.batch.extras["latent"][:, t, b]], -1).flatten()
-        return [one(head, agent, seen, torch.cat(list(actions)))[0] for head in critic.heads]
+        seen = torch.cat([self.batch.observation[:, t, b], self.batch.extras["latent"][:, t, b]], -1)
+        in_turn = [(agent + offset) % 3 for offset in range(3)]
+        inputs = seen[in_turn].flatten(), torch.cat([actions[other] for other in in_turn])
+        return [one(head, agent, *inputs)[0] for head in critic.heads]
 
     def test_critic_loss_is_equation_22(self):
         batch, errors = self.batch, []

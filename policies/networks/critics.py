@@ -10,7 +10,7 @@ from rl_service.policies.networks.agent import ActorSettings
 from rl_service.policies.networks.layers import MLP
 from rl_service.settings import Settings, setting
 from rl_service.specs import TeamSpec
-from rl_service.trajectory import Trajectory, joint
+from rl_service.trajectory import Trajectory, own_first
 
 
 class CriticSettings(Settings):
@@ -40,15 +40,9 @@ class ActionCritic(nn.Module):
 
     def each(self, features: Tensor, action: Tensor, own_action: Tensor | None = None) -> list[Tensor]:
         """[N, T, B] per head. In agent i's value, `own_action[i]` takes the place of `action[i]`."""
+        seen = action if own_action is None else own_action
         if self.central:
-            features, seen = joint(features), joint(action)
-            if own_action is not None:
-                is_own = torch.eye(len(action), dtype=torch.bool, device=action.device)
-                seen = torch.where(
-                    is_own.repeat_interleave(action.shape[-1], 1)[:, None, None], joint(own_action), seen
-                )
-        else:
-            seen = action if own_action is None else own_action
+            features, seen = own_first(features), torch.cat([seen, own_first(action)[..., action.shape[-1] :]], -1)
         return [head(features, seen).squeeze(-1) for head in self.heads]
 
     def forward(self, features: Tensor, action: Tensor, own_action: Tensor | None = None) -> Tensor:

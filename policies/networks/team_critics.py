@@ -2,14 +2,13 @@
 
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from rl_service.policies.networks.agent import AgentNetwork
 from rl_service.policies.networks.layers import MLP
 from rl_service.policies.networks.mixers import LinearMixer
 from rl_service.specs import TeamSpec
-from rl_service.trajectory import Trajectory, joint
+from rl_service.trajectory import Trajectory, own_first
 
 
 class TeamValues(NamedTuple):
@@ -42,11 +41,9 @@ class CounterfactualCritic(nn.Module):
 
     def __init__(self, spec: TeamSpec, settings: Any) -> None:
         super().__init__()
-        inputs = [spec.global_state_size, spec.observation_size, spec.size * spec.action_size]
+        inputs = [spec.global_state_size, spec.observation_size, (spec.size - 1) * spec.action_size]
         self.network = MLP(inputs, settings.critic_width, spec.action_size, spec.size, shared=True)
 
     def forward(self, rows: Trajectory, choice: Tensor) -> TeamValues:
-        others = 1 - torch.eye(len(choice), device=choice.device).repeat_interleave(choice.shape[-1], 1)
-        return TeamValues(
-            self.network(rows.global_state, rows.observation, joint(choice) * others[:, None, None]), None
-        )
+        others = own_first(choice)[..., choice.shape[-1] :]
+        return TeamValues(self.network(rows.global_state, rows.observation, others), None)

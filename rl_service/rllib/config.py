@@ -51,6 +51,8 @@ REPLACED = {  # stock RLlib settings that would do nothing here, and what to set
     "evaluation_interval": "evaluation(every=...)",
     "evaluation_num_env_runners": "nothing: evaluation runs in the driver",
     "_model_config": "training(actor_width=..., critic_width=...)",
+    "model": "training(actor_width=..., critic_width=...)",
+    "replay_buffer_config": "training(replay_size=...)",
     "policies_to_train": "job(teams=...)",
 }
 
@@ -117,6 +119,8 @@ class MethodConfig(AlgorithmConfig):
     def update_from_dict(self, config_dict: Mapping[str, Any]) -> Self:
         """Stock RLlib accepts any key. A `job` entry holds keys of a job file."""
         stock = {key: value for key, value in config_dict.items() if key != "job"}
+        for key in stock.keys() & {"model", "optimizer", "replay_buffer_config"}:  # RLlib would pass them to `training`
+            setattr(self, key, stock.pop(key))
         for key in stock.keys() - {TRIAL_INFO, STDOUT_FILE, STDERR_FILE}:
             if not hasattr(self, self._translate_special_keys(key, warn_deprecated=False)):
                 raise InputError(
