@@ -1,5 +1,6 @@
 """The figures of a report: a panel for each task, sized for the width of a two-column page."""
 
+import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter
 
 from rl_service.files import atomic_write
 from rl_service.reports.comparison import Entry, Task
@@ -85,7 +86,10 @@ def _drawings(tasks: Sequence[Task]) -> Iterator[tuple[str, Drawing]]:
     ablated = [(key, own) for key in keys if (own := [task for task in tasks if task.ablations(key)])]
     for number, (key, own) in enumerate(ablated[:MAX_ABLATIONS], 1):
         caption = "The final mean with its 95% bootstrap interval; along a line, no other setting changes."
-        yield f"ablation-{number}", Drawing(f"Ablation of {key_name(key)}", caption + best, _ablation(own, key))
+        caption += f" Only the best {MAX_SERIES} lines are drawn." * any(
+            len(t.ablations(key)) > MAX_SERIES for t in own
+        )
+        yield f"ablation-{number}", Drawing(f"Ablation of {key_name(key)}", caption, _ablation(own, key))
 
 
 def _looks(names: Sequence[str]) -> Looks:
@@ -104,7 +108,7 @@ def _foremost(task: Task) -> list[Entry]:
 
 def _wrapped(text: str, width: int) -> str:
     """Broken between a name's settings, where it can be."""
-    joined = text.replace(" ", "\xa0").replace(",\xa0", ", ")
+    joined = re.sub(r"(?<!,) | (?![^,=]*=)", "\xa0", text)
     return textwrap.fill(joined, width, break_on_hyphens=False, max_lines=3, placeholder="…").replace("\xa0", " ")
 
 
@@ -119,8 +123,8 @@ def _panels(tasks: Sequence[Task], height: float, legend: Looks, most_columns: i
     figure = Figure(figsize=(width, rows * height + legend_height))
     panels = [figure.add_subplot(rows, columns, index + 1) for index in range(len(tasks))]
     for panel, task in zip(panels, tasks, strict=True):
-        panel.set_title(_wrapped(task.name, int(12 * width / columns)))
-        panel.locator_params(nbins=5)
+        panel.set_title(_wrapped(task.name, int(14.5 * width / columns)))
+        panel.locator_params(nbins=6, steps=[1, 2, 5, 10])
     if legend:
         handles = [Line2D([], [], **look) for look in legend.values()]
         figure.legend(handles, labels, loc="outside lower center", ncols=-(-len(labels) // lines), columnspacing=1.2)
@@ -151,7 +155,6 @@ def _curves(tasks: Sequence[Task], looks: Looks) -> Figure:
         panel.set(xlabel="Environment steps", ylabel=metric_name(task.metric), xlim=(0, None))
         panel.set_ylim(seen.min() - room, seen.max() + room)
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
-        panel.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
         panel.grid()
     return figure
 

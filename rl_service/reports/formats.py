@@ -6,9 +6,11 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 MISSING = "–"
+HEADING = ""  # the key of a row's heading, which spans the table above all the rows that share it
 LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{character: f"{{{character}}}" for character in "[]*"},  # or a row would pass them to the line break before it
@@ -35,15 +37,16 @@ class Table:
 
     @property
     def columns(self) -> list[str]:
-        return _columns(self.rows)
+        return [column for column in _columns(self.rows) if column != HEADING]
 
     @property
-    def cells(self) -> list[list[str]]:
-        """A task is named only on its first row."""
+    def sections(self) -> list[tuple[str, list[list[str]]]]:
+        """The cells of the rows, under each heading."""
         columns = self.columns
-        cells = [[row.get(column, MISSING) for column in columns] for row in self.rows]
-        above = [None, *(line[0] for line in cells)]
-        return [["" if line[0] == last else line[0], *line[1:]] for line, last in zip(cells, above, strict=False)]
+        return [
+            (heading, [[row.get(column, MISSING) for column in columns] for row in rows])
+            for heading, rows in groupby(self.rows, lambda row: row.get(HEADING, ""))
+        ]
 
 
 def _columns(rows: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -67,20 +70,29 @@ def to_markdown(table: Table) -> str:
         return re.sub(r"[\\`*_<>&|$~]|(?<=\])\(", r"\\\g<0>", " ".join(text.split()))
 
     rule = ["---" if index < table.names else "---:" for index in range(len(table.columns))]
-    lines = [f"| {' | '.join(map(escaped, line))} |" for line in [table.columns, rule, *table.cells]]
-    return "\n".join([*lines, "", escaped(table.caption), ""])
+    lines = [[*map(escaped, table.columns)], rule]
+    for heading, rows in table.sections:
+        if heading:
+            lines.append([f"**{escaped(heading)}**", *[""] * (len(rule) - 1)])
+        lines += [[*map(escaped, row)] for row in rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{escaped(table.caption)}\n"
 
 
 def to_latex(table: Table) -> str:
     """A bare `tabular` for booktabs, to `\\input` in a table of one's own."""
-    special = re.compile("|".join(map(re.escape, LATEX)))
+    special, width = re.compile("|".join(map(re.escape, LATEX))), len(table.columns)
+
+    def escaped(text: str) -> str:
+        return special.sub(lambda found: LATEX[found[0]], " ".join(text.split()))
 
     def line(cells: list[str]) -> str:
-        return " & ".join(special.sub(lambda found: LATEX[found[0]], " ".join(cell.split())) for cell in cells) + r" \\"
+        return " & ".join(map(escaped, cells)) + r" \\"
 
-    body = []
-    for above, cells in zip([None, *table.cells], table.cells, strict=False):
-        body += [r"\addlinespace", line(cells)] if above and cells[0] and not above[0] else [line(cells)]
-    begin = rf"\begin{{tabular}}{{{('l' * table.names).ljust(len(table.columns), 'r')}}}"
-    head = [f"% {table.caption}", begin, r"\toprule", line(table.columns), r"\midrule"]
-    return "\n".join([*head, *body, r"\bottomrule", r"\end{tabular}", ""])
+    begin = rf"\begin{{tabular}}{{{('l' * table.names).ljust(width, 'r')}}}"
+    lines = [f"% {table.caption}", begin, r"\toprule", line(table.columns)]
+    for heading, rows in table.sections:
+        lines.append(r"\midrule")
+        if heading:
+            lines.append(rf"\multicolumn{{{width}}}{{l}}{{\textit{{{escaped(heading)}}}}} \\")
+        lines += map(line, rows)
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])

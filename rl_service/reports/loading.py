@@ -111,8 +111,9 @@ def _read_sweep(directory: Path) -> Iterator[tuple[Setting, int, Run]]:
     sweep = read_identity(directory / SWEEP) or {}
     with _reading(directory / SWEEP):
         trials = [
-            (directory / trial["path"], trial["seed"], Setting({}, trial["setting"], trial["label"], trial["role"]))
+            (directory / trial["path"], trial["seed"], Setting({}, swept, trial["label"], trial["role"]))
             for trial in sweep["trials"]
+            for swept in [flattened(trial["setting"])]
         ]
     started = {path: _read_job(path, setting.swept)[0] for path, _, setting in trials if (path / JOB).exists()}
     siblings = {as_key([s.swept, s.label]): started[path] for path, _, s in trials if path in started}

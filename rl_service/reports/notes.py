@@ -30,11 +30,11 @@ def cautions(settings: Sequence[Setting], tasks: Sequence[Task]) -> Iterator[str
         )
     if waiting := _listed(setting.label for setting in compared if not setting.job):
         yield f"Not started: {waiting}."
-    counts = {task.name: {len(entry.scores) for entry in task.ranked} for task in tasks}
-    if unequal := _listed(f"{name} ({min(own)} to {max(own)})" for name, own in counts.items() if len(own) > 1):
-        yield f"Unequal seed counts: {unequal}."
-    if any(min(own, default=FEW_SEEDS) < FEW_SEEDS for own in counts.values()):
-        yield f"Some settings have fewer than {FEW_SEEDS} seeds: bootstrap intervals are then too narrow; one has none."
+    counts = [{len(entry.scores) for entry in task.ranked} for task in tasks]
+    if unequal := [count for own in counts if len(own) > 1 for count in own]:
+        yield f"Unequal seed counts: settings of one task have from {min(unequal)} to {max(unequal)} finished seeds."
+    if any(min(own, default=FEW_SEEDS) < FEW_SEEDS for own in counts):
+        yield f"Some settings have fewer than {FEW_SEEDS} seeds: so few make bootstrap intervals too narrow."
     if budgets := _listed(task.name for task in tasks if len({e.setting.job.get("steps") for e in task.entries}) > 1):
         yield f"Settings trained for different numbers of steps: {budgets}."
     undefined = (t for t in tasks if any(len(e.scores) < len(e.setting.results) for e in t.entries))

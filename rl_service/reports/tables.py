@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from rl_service.reports.comparison import ALL_PAIRS_UP_TO, DEFAULT_PROGRESS, Entry, Task, grouped
-from rl_service.reports.formats import MISSING, Table
+from rl_service.reports.formats import HEADING, MISSING, Table
 from rl_service.reports.naming import assignments, differing_keys, metric_name
 from rl_service.reports.statistics import RESAMPLES, Estimate, first_crossing, relative_percentage
 
-HEADINGS = {"mean": "Mean", "median": "Median", "iqm": "IQM"}
+AVERAGE_NAMES = {"mean": "Mean", "median": "Median", "iqm": "IQM"}
 BOOTSTRAP = f"Brackets hold 95% percentile bootstrap intervals over seeds ({RESAMPLES:,} resamples)."
 REFERENCE = "The reference is MASAC-LV, else MRRC, at its best setting; without either, the best mean."
 
@@ -50,7 +50,7 @@ def _with_interval(estimate: Estimate, write: Callable[[float], str]) -> str:
 
 
 def _row(task: Task, entry: Entry) -> dict[str, str]:
-    return {"Task": task.name, "Setting": entry.name}
+    return {HEADING: f"{task.name}: {metric_name(task.metric)}", "Setting": entry.name}
 
 
 def _record(task: Task, entry: Entry) -> dict[str, Any]:
@@ -64,12 +64,14 @@ def _final(tasks: Sequence[Task]) -> Table:
         for entry in task.entries:
             seeds, planned = len(entry.scores), len(entry.setting.runs)
             counted = str(seeds) if seeds == planned else f"{seeds} of {planned}"
-            figures = {HEADINGS[name]: _with_interval(estimate, write) for name, estimate in entry.averages.items()}
-            rows.append(_row(task, entry) | {"Metric": metric_name(task.metric), "Seeds": counted} | figures)
+            figures = {
+                AVERAGE_NAMES[name]: _with_interval(estimate, write) for name, estimate in entry.averages.items()
+            }
+            rows.append(_row(task, entry) | {"Seeds": counted} | figures)
             counts = {"seeds": seeds, "planned_seeds": planned}
             records.append(_record(task, entry) | counts | estimate_columns(entry.averages))
     caption = f"The final policy of each finished seed, on test episodes. IQM is the interquartile mean. {BOOTSTRAP}"
-    return Table("Final scores", caption, 3, rows, records)
+    return Table("Final scores", caption, 1, rows, records)
 
 
 def _improvement(tasks: Sequence[Task]) -> Table:
@@ -83,7 +85,7 @@ def _improvement(tasks: Sequence[Task]) -> Table:
         f"The chance that a seed of one setting beats a seed of another, a tie counting half. {BOOTSTRAP} "
         f"In a task with more than {ALL_PAIRS_UP_TO} settings, only the reference is set against the rest."
     )
-    return Table("Probability of improvement", caption, 3, rows, records)
+    return Table("Probability of improvement", caption, 2, rows, records)
 
 
 def _relative(tasks: Sequence[Task]) -> Table:
@@ -102,10 +104,10 @@ def _relative(tasks: Sequence[Task]) -> Table:
         else:
             rows += [_row(task, entry) | {"Reference": reference.name, "Relative": shares[entry]} for entry in shares]
     caption = (
-        f"Each final mean as a percentage of the reference's. {REFERENCE} "
+        f"Each final mean, as in the final scores, as a percentage of the reference's. {REFERENCE} "
         "There is no percentage where the reference's mean is not positive, or the setting's is negative."
     )
-    return Table("Relative percentages", caption, 2 if wide else 3, rows, records)
+    return Table("Relative percentages", caption, 2, rows, records)
 
 
 def _threshold(tasks: Sequence[Task], given: float | None) -> Table:
@@ -136,7 +138,7 @@ def _threshold(tasks: Sequence[Task], given: float | None) -> Table:
             f" Each threshold lies {DEFAULT_PROGRESS:.0%} of the way from the task's first evaluations to its best "
             "final mean."
         )
-    return Table("Time to a threshold", caption, 2, rows, records)
+    return Table("Time to a threshold", caption, 1, rows, records)
 
 
 def _metrics(tasks: Sequence[Task]) -> Table:
@@ -146,9 +148,10 @@ def _metrics(tasks: Sequence[Task]) -> Table:
         columns = {name for own in means.values() for name in own}
         writers = {name: _writer([own.get(name, 0) for own in means.values()]) for name in columns}
         for entry, own in means.items():
-            rows.append(_row(task, entry) | {metric_name(name): writers[name](mean) for name, mean in own.items()})
+            shown = {metric_name(name): writers[name](mean) for name, mean in own.items()}
+            rows.append({HEADING: task.name, "Setting": entry.name} | shown)
             records.append({"task": task.name, "setting": entry.name} | own)
-    return Table("Every metric", "Final means, over the finished seeds that define each.", 2, rows, records)
+    return Table("Every metric", "Final means, over the finished seeds that define each.", 1, rows, records)
 
 
 def _settings(tasks: Sequence[Task]) -> Table:
@@ -160,7 +163,7 @@ def _settings(tasks: Sequence[Task]) -> Table:
                 job, swept = entry.setting.job, [key for key in entry.setting.swept if key not in task.job]
                 keys = dict.fromkeys(["preset", "steps", "evaluation.episodes", *swept, *differing])
                 named = [key for key in keys if key in job and key != "algorithm"]
-                rows.append(_row(task, entry) | {"Job": ", ".join(assignments(job, named))})
+                rows.append({HEADING: task.name, "Setting": entry.name, "Job": ", ".join(assignments(job, named))})
                 records.append({"task": task.name, "setting": entry.name} | job)
     caption = "Each setting's budget, and where it differs from others of its algorithm. The CSV has every key."
-    return Table("Settings", caption, 3, rows, records)
+    return Table("Settings", caption, 2, rows, records)
