@@ -1,6 +1,7 @@
 """Job files and KEY=VALUE overrides, as nested dictionaries."""
 
 import io
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -83,9 +84,13 @@ def read_job(path: Path, extended_by: Sequence[Path] = ()) -> dict[str, Any]:
     return merged(read_job(find_job(str(base), path.parent), [*extended_by, path.resolve()]), job)
 
 
+def names_file(argument: str) -> bool:
+    return "=" not in argument or os.path.isfile(argument)  # noqa: PTH113  (Path.is_file raises on a long name)
+
+
 def load_job(arguments: Sequence[str]) -> dict[str, Any]:
     """The command line's `[JOB.yaml] [KEY=VALUE ...]`."""
-    files = [argument for argument in arguments if "=" not in argument or Path(argument).is_file()]
+    files = [argument for argument in arguments if names_file(argument)]
     if len(files) > 1:
         raise InputError(f"'{files[1]}' should be KEY=VALUE, with no spaces; a command takes one job file")
     job = read_job(find_job(files[0])) if files else {}
