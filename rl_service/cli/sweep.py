@@ -18,7 +18,7 @@ from rich.table import Column, Table
 
 from rl_service.cli.console import console, figures, say, stop_on_signals
 from rl_service.errors import TrainingError
-from rl_service.jobs.files import load_job, parse_overrides
+from rl_service.jobs.files import load_job, names_file, parse_overrides
 from rl_service.runs.place import claimed, destination, inside
 from rl_service.sweeps.grid import Grid, parse_grid
 
@@ -61,7 +61,7 @@ class SweepProgress:
 
 
 def sweep_command(arguments: list[str], out: str | None, dry_run: bool) -> None:
-    files = [argument for argument in arguments if "=" not in argument or Path(argument).is_file()]
+    files = [argument for argument in arguments if names_file(argument)]
     grid = parse_grid(load_job(arguments), parse_overrides([word for word in arguments if word not in files]))
     from rl_service.sweeps.directory import OWN_FILES, SweepDirectory  # only now: these are slow to import
     from rl_service.sweeps.trial import plan_grid

@@ -7,15 +7,15 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from rl_service.errors import InputError
-from rl_service.files import FORMAT, IDENTITY, write_text
+from rl_service.files import FORMAT, IDENTITY, SWEEP, write_text
 from rl_service.jobs.files import flattened
 from rl_service.runs.directory import continued_job, read_identity
 from rl_service.runs.place import Place
 from rl_service.sweeps.grid import Cell, Grid
 from rl_service.sweeps.trial import Planned, Trial
 
-MANIFEST, STUDIES, SUMMARY, REPORT = "sweep.json", "optuna.db", "summary.csv", "report"
-OWN_FILES = (MANIFEST, STUDIES, SUMMARY, REPORT, IDENTITY)  # all that the driver needs from a storage URI
+STUDIES, SUMMARY, REPORT = "optuna.db", "summary.csv", "report"
+OWN_FILES = (SWEEP, STUDIES, SUMMARY, REPORT, IDENTITY)  # all that the driver needs from a storage URI
 
 
 class SweepDirectory:
@@ -23,7 +23,7 @@ class SweepDirectory:
 
     def __init__(self, place: Place, grid: Grid) -> None:
         self.place, self.owner = place, f"the sweep in {place.name}"
-        stored = read_identity(place.path / MANIFEST)
+        stored = read_identity(place.path / SWEEP)
         self.asked = _plain(_asked(grid))
         if stored:
             self._check_continues(stored["asked"])
@@ -51,7 +51,7 @@ class SweepDirectory:
     def save(self) -> None:
         trials = list(self.entries.values())
         manifest = {"format": FORMAT, "id": self.id, "trials": trials, "asked": self.asked, "jobs": self.jobs}
-        write_text(self.place.path / MANIFEST, json.dumps(manifest, default=str) + "\n")
+        write_text(self.place.path / SWEEP, json.dumps(manifest, default=str) + "\n")
         self.place.publish()
 
     def _check_unused(self) -> None:

@@ -8,16 +8,16 @@ from typing import Any, Literal
 
 from rl_service.errors import InputError
 from rl_service.jobs.files import flattened
+from rl_service.names import LOWER_IS_BETTER
 from rl_service.settings import Settings, setting
 
 KINDS = ("uniform", "loguniform", "int", "choice")
 UNSEARCHABLE = ("algorithm", "env", "preset", "steps", "seed")  # settings are compared on one task, at one budget
-MINIMISED = ("steps_to_target", "collisions")
 
 
 class Search(Settings):
     metric: str = setting("return_mean", "The figure of the final evaluation that scores a seed")
-    mode: Literal["max", "min"] | None = setting(None, f"By default max, but min for {' and '.join(MINIMISED)}")
+    mode: Literal["max", "min"] | None = setting(None, f"By default max, but min for {' and '.join(LOWER_IS_BETTER)}")
     aggregate: Literal["mean", "median"] = setting("mean", "How the seeds' figures make a setting's score")
     trials: int = setting(20, "Settings to try, for each cell of the grid", ge=1)
     seeds: int | None = setting(None, "Seeds that score each setting; by default as many as `seeds`", ge=1)
@@ -26,7 +26,7 @@ class Search(Settings):
 
     @property
     def maximise(self) -> bool:
-        return self.mode == "max" if self.mode else self.metric not in MINIMISED
+        return self.mode == "max" if self.mode else self.metric not in LOWER_IS_BETTER
 
 
 @dataclass(frozen=True)

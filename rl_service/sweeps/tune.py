@@ -19,9 +19,10 @@ import ray
 from ray import tune
 
 from rl_service.errors import InputError, Interrupted
+from rl_service.rllib.capacity import Bundle, check_fits, cluster_nodes
 from rl_service.rllib.cluster import start_ray
 from rl_service.runs.metrics import Row
-from rl_service.sweeps.capacity import bundles, check_fits, cluster_nodes, least_memory
+from rl_service.sweeps.reservations import bundles, least_memory
 from rl_service.sweeps.trial import Outcome, Planned, trial_name
 from rl_service.sweeps.worker import Worker, evaluation_in
 
@@ -80,7 +81,7 @@ class TrialActor(tune.Trainable):
 class Offers(tune.search.Searcher):
     """Gives Tune the sweep's trials, one by one as it has room."""
 
-    def __init__(self, sweep: "Sweep", nodes: Sequence[Mapping[str, float]]) -> None:
+    def __init__(self, sweep: "Sweep", nodes: Sequence[Bundle]) -> None:
         super().__init__()
         self.sweep, self.nodes, self.least_memory = sweep, nodes, least_memory(nodes)
 

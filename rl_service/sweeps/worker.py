@@ -5,14 +5,15 @@ import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from rl_service.errors import InputError, Interrupted, TrainingError
-from rl_service.files import METRICS, write_text
+from rl_service.files import METRICS, SWEEP, write_text
 from rl_service.jobs.plan import make_plan
 from rl_service.runs.directory import RunDirectory
 from rl_service.runs.metrics import Row, read_rows
-from rl_service.runs.place import Place, claimed, inside
+from rl_service.runs.place import Place, claimed, inside, is_uri
 from rl_service.runs.train import Run
 from rl_service.sweeps.tracking import Family
 from rl_service.sweeps.trial import Outcome, Trial
@@ -31,6 +32,8 @@ class Worker:
 
     def run(self, trial: Trial, stop: threading.Event, on_report: Callable[[Row], None]) -> Outcome:
         """Whatever goes wrong is this trial's outcome, and no other's."""
+        if not is_uri(self.location) and not Path(self.location, SWEEP).exists():
+            return Outcome("failed", error=f"its node cannot see {self.location}; give --out a shared mount or a URI")
         try:
             with claimed(inside(self.location, trial.path)) as place:
                 (place.path / ERROR).unlink(missing_ok=True)
