@@ -82,7 +82,7 @@ class Game:
             "metrics": info["battle_won"],
         }
 
-    def units(self) -> tuple[float, list[list[tuple[float, ...]]]]:
+    def units(self) -> tuple[float, list[list[tuple[float, float, float]]]]:
         """The side of the map, and (x, y, radius) for the living allies and for the living enemies."""
         sides = self.env.agents.values(), self.env.enemies.values()
         living = [[(unit.pos.x, unit.pos.y, unit.radius) for unit in side if unit.health > 0] for side in sides]
