@@ -132,7 +132,7 @@ class MethodConfig(AlgorithmConfig):
         Job.parse(self.to_job())
         untouched = type(self)()
         for name, instead in REPLACED.items():
-            if name not in self.setting_names() and getattr(self, name) != getattr(untouched, name):
+            if name not in self.setting_names() and getattr(self, name, None) != getattr(untouched, name, None):
                 raise InputError(f"{name.lstrip('_')} has no effect on this algorithm; set {instead}")
 
     def get_default_learner_class(self) -> type:
