@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rl_service.errors import InputError, suggestion
+from rl_service.names import LOWER_IS_BETTER
 from rl_service.reports import naming
 from rl_service.reports.loading import EVALUATION, Setting, as_key
 from rl_service.reports.statistics import Curve, Estimate, averages, probability_of_improvement
@@ -19,7 +20,6 @@ from rl_service.reports.statistics import Curve, Estimate, averages, probability
 TASK_KEY = re.compile(r"env|team_reward|env_config\..*|teams\..*\.(agents|policy|script)")
 HEADLINE_KEYS = [f"env_config.{key}" for key in ("map", "scenario", "target_probs", "predators", "prey", "agents")]
 TASK_METRICS = ("success_rate", "captures", "win_rate")
-LOWER_IS_BETTER = ("steps_to_target", "collisions")
 REFERENCES = ("masac_lv", "mrrc")  # each paper compares the rest with its own method
 DEFAULT_PROGRESS = 0.9
 ALL_PAIRS_UP_TO = 10

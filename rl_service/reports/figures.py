@@ -112,7 +112,9 @@ def _wrapped(text: str, width: int) -> str:
     return textwrap.fill(joined, width, break_on_hyphens=False, max_lines=3, placeholder="…").replace("\xa0", " ")
 
 
-def _panels(tasks: Sequence[Task], height: float, legend: Looks, most_columns: int = 3) -> tuple[Figure, list[Axes]]:
+def _panels(tasks: Sequence[Task], height: float, legend: Looks, margin: int = 0) -> tuple[Figure, list[Axes]]:
+    """`margin` is the length, in characters, of any names to the left of each panel."""
+    most_columns = 3 if margin <= 10 else 2 if margin <= 24 else 1
     columns = min(len(tasks), 2 if len(tasks) == 4 else most_columns)
     rows, width = -(-len(tasks) // columns), 7.0 if columns > 1 else 4.8
     labels = [_wrapped(name, 60) for name in legend]
@@ -123,7 +125,7 @@ def _panels(tasks: Sequence[Task], height: float, legend: Looks, most_columns: i
     figure = Figure(figsize=(width, rows * height + legend_height))
     panels = [figure.add_subplot(rows, columns, index + 1) for index in range(len(tasks))]
     for panel, task in zip(panels, tasks, strict=True):
-        panel.set_title(_wrapped(task.name, int(14.5 * width / columns)))
+        panel.set_title(_wrapped(task.name, int(15.5 * width / columns) - max(0, margin - 4)))
         panel.locator_params(nbins=6, steps=[1, 2, 5, 10])
     if legend:
         handles = [Line2D([], [], **look) for look in legend.values()]
@@ -151,7 +153,7 @@ def _curves(tasks: Sequence[Task], looks: Looks) -> Figure:
             panel.plot(steps, mean, **look, linestyle="" if whole.all() else ":", markevery=max(1, len(steps) // 8))
         # The band of two seeds is thirteen standard errors wide, and would flatten everything else.
         seen = np.concatenate([curve.values for entry in task.entries for curve in entry.curves])
-        room = 0.04 * np.ptp(seen) or 0.5
+        room = 0.04 * np.ptp(seen) or 0.05
         panel.set(xlabel="Environment steps", ylabel=metric_name(task.metric), xlim=(0, None))
         panel.set_ylim(seen.min() - room, seen.max() + room)
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -165,8 +167,7 @@ def _forest(
     """In each panel, a named interval on each row."""
     longest = max(len(name) for own in estimates for name in own)
     row_height = 0.15 * min(3, -(-longest // 32))
-    columns = 3 if longest <= 10 else 2 if longest <= 24 else 1
-    figure, panels = _panels(tasks, 0.85 + row_height * max(map(len, estimates)), {}, columns)
+    figure, panels = _panels(tasks, 0.85 + row_height * max(map(len, estimates)), {}, min(longest, 36))
     for panel, own in zip(panels, estimates, strict=True):
         for row, (name, (value, low, high)) in enumerate(own.items()):
             panel.plot([low, high], [row, row], color=looks[name]["color"], linewidth=1.6)

@@ -60,7 +60,7 @@ def to_csv(records: Sequence[Mapping[str, Any]]) -> str:
         return "" if isinstance(value, float) and not math.isfinite(value) else value
 
     text, columns = io.StringIO(), _columns(records)
-    lines = [columns, *([record.get(column) for column in columns] for record in records)]
+    lines: list[list[Any]] = [columns, *([record.get(column) for column in columns] for record in records)]
     csv.writer(text).writerows(map(cell, line) for line in lines)
     return text.getvalue()
 

@@ -14,13 +14,12 @@ from typing import Any
 import numpy as np
 
 from rl_service.errors import InputError
-from rl_service.files import IDENTITY, JOB, METRICS, RESULT
+from rl_service.files import IDENTITY, JOB, METRICS, RESULT, SWEEP
 from rl_service.jobs.files import flattened, parse_yaml
 from rl_service.reports.statistics import Curve
 from rl_service.runs.directory import read_identity
 from rl_service.runs.metrics import Row, read_rows
 
-SWEEP = "sweep.json"
 FILES = (SWEEP, IDENTITY, JOB, METRICS, RESULT)  # all that a report reads
 EVALUATION = "evaluation/"
 

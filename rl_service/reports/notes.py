@@ -34,7 +34,7 @@ def cautions(settings: Sequence[Setting], tasks: Sequence[Task]) -> Iterator[str
     if unequal := [count for own in counts if len(own) > 1 for count in own]:
         yield f"Unequal seed counts: settings of one task have from {min(unequal)} to {max(unequal)} finished seeds."
     if any(min(own, default=FEW_SEEDS) < FEW_SEEDS for own in counts):
-        yield f"Some settings have fewer than {FEW_SEEDS} seeds: so few make bootstrap intervals too narrow."
+        yield f"Some settings have fewer than {FEW_SEEDS} seeds, which makes their bootstrap intervals too narrow."
     if budgets := _listed(task.name for task in tasks if len({e.setting.job.get("steps") for e in task.entries}) > 1):
         yield f"Settings trained for different numbers of steps: {budgets}."
     undefined = (t for t in tasks if any(len(e.scores) < len(e.setting.results) for e in t.entries))
