@@ -1,13 +1,14 @@
 """Environments by name. Each is a `BatchedEnv`; `parallel_env` offers the built-in ones to PettingZoo users."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
 from typing import Any
 
 from rl_service.envs.batched import BatchedEnv, Seed, Step
-from rl_service.errors import InputError, suggestion
-from rl_service.names import import_object, match_name
+from rl_service.envs.outside import build_outside, find_factory, outside_teams
+from rl_service.errors import InputError
+from rl_service.names import match_name
 
 __all__ = ["TASKS", "BatchedEnv", "EnvMaker", "Step", "parallel_env", "task_class"]
 
@@ -30,29 +31,35 @@ def task_class(name: str) -> Any:
 class EnvMaker:
     """All that a process needs to build a job's environment. Call it with the number of copies and a seed."""
 
-    env: Any  # a built-in name, or `module:factory` for a `BatchedEnv`, or the factory itself
+    env: Any  # a built-in name, a PettingZoo or Gymnasium id, `module:factory`, or the factory itself
     config: Mapping[str, Any] = field(default_factory=dict)
     teams: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the job's teams: agent names or patterns
     team_reward: str = "mean"  # or "sum": how an outside environment's rewards make the team's
+    episode_limit: int | None = None  # truncates an outside environment's episodes
+    factory: Callable[..., Any] | None = None  # what an outside `env` stands for; it travels to remote runners
 
     def resolved(self) -> "EnvMaker":
-        """The same environment under its proper name, with a built-in task's settings checked and spelled out."""
+        """A built-in task under its proper name, with all its settings; an outside one with its factory and teams."""
+        if self.factory:
+            return self
         name = match_name(self.env, TASKS) if isinstance(self.env, str) else None
         if name is None:
-            return self
+            factory = find_factory(self.env, TASKS)
+            return replace(self, factory=factory, teams=outside_teams(factory, self.config, self.teams))
+        if self.episode_limit:
+            raise InputError(
+                f"episode_limit is for outside environments; see `rl-service list {name}` for its settings"
+            )
         task = task_class(name)
         settings = task.Settings.parse({**task.settings_for_teams(self.teams), **self.config}, "env_config")
         return replace(self, env=name, config=settings.model_dump(mode="json"))
 
     def __call__(self, copies: int, seed: Seed) -> BatchedEnv:
         maker = self.resolved()
-        if isinstance(maker.env, str) and maker.env in TASKS:
-            task = task_class(maker.env)
-            return task(task.Settings(**maker.config), copies, seed)
-        if isinstance(self.env, str) and ":" not in self.env:
-            raise InputError(f"env: unknown environment '{self.env}'; {suggestion(self.env, TASKS)}")
-        factory = import_object(self.env, "env") if isinstance(self.env, str) else self.env
-        return factory(copies=copies, seed=seed, **self.config)
+        if maker.factory:
+            return build_outside(maker, copies, seed)
+        task = task_class(maker.env)
+        return task(task.Settings(**maker.config), copies, seed)
 
 
 def parallel_env(name: str, render_mode: str | None = None, **config: Any) -> Any:

@@ -2,48 +2,82 @@
 
 import math
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from rl_service.errors import InputError
+from rl_service.observations import reader_for
 
 MAX_DISCRETE_ACTIONS = 4096
+MAX_ACTION_BOUND = 1e30  # some environments write "unbounded" as the largest float
 
 
 class AgentCodec:
     """Flattens one agent's observations, and turns an index or a vector in [-1, 1] into its action."""
 
     def __init__(self, agent: str, observation_space: spaces.Space, action_space: spaces.Space) -> None:
-        self.observation_space, self.action_space = observation_space, action_space
-        self.observation_size = spaces.flatdim(observation_space)
-        self.image_shape: tuple[int, int, int] | None = None
+        self.agent, self.observation_space, self.action_space = agent, observation_space, action_space
+        try:
+            self._read = reader_for(observation_space)
+        except ValueError as error:
+            raise InputError(f"no algorithm can read the observations of agent '{agent}': {error}") from None
+        self.observation_size, self.image_shape = self._read.size, self._read.image_shape
         self.discrete = not isinstance(action_space, spaces.Box)
         self.action_size = _action_size(agent, action_space)
+        self._observes_dict = isinstance(observation_space, spaces.Dict)
+        if isinstance(action_space, spaces.Box):
+            low, high = action_space.low.astype(float), action_space.high.astype(float)
+            self.centre, self.radius = (high + low) / 2, (high - low) / 2
 
-    def encode(self, observation: Any, info: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-        """The flat float32 observation, and the mask of legal actions."""
-        flat = np.asarray(spaces.flatten(self.observation_space, observation), np.float32)
-        return flat, np.asarray(info.get("action_mask", np.ones(self.action_size)), bool)
+    def encode(self, observation: Any, info: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray | None]:
+        """The flat float32 observation, and the mask of legal actions if the observation or `info` holds one."""
+        try:
+            mask = info.get("action_mask")
+            if isinstance(observation, dict):
+                mask = observation.get("action_mask", mask)
+                if not self._observes_dict:  # PettingZoo's tutorial leaves the mask out of the space
+                    observation = observation.get("observation", observation)
+            return self._read(observation), None if mask is None or not self.discrete else self._legal(mask)
+        except (ValueError, TypeError, AttributeError) as error:
+            raise InputError(f"agent '{self.agent}' has a bad observation or mask: {error}") from None
 
-    def decode(self, action: np.ndarray) -> Any:
-        """The action in the agent's own space."""
+    def _legal(self, mask: Any) -> np.ndarray:
+        """A MultiDiscrete mask has a part for each dimension, apart or joined, or an entry for each combination."""
         space = self.action_space
-        if isinstance(space, spaces.Box):
-            unit = action[: self.action_size].reshape(space.shape)
-            scaled = (space.high + space.low) / 2 + unit * (space.high - space.low) / 2
-            return np.clip(scaled, space.low, space.high).astype(space.dtype)
+        if isinstance(space, spaces.MultiDiscrete):
+            mask, counts = np.concatenate([np.ravel(part) for part in mask]).astype(bool), space.nvec.ravel()
+            if len(mask) == counts.sum():
+                parts = [_at_least_one(part) for part in np.split(mask, counts.cumsum()[:-1])]
+                mask = reduce(np.logical_and.outer, parts)
+        legal = np.asarray(mask, bool).ravel()
+        if len(legal) != self.action_size:
+            raise ValueError(f"{len(legal)} entries in the mask, for {self.action_size} actions")
+        return _at_least_one(legal)
+
+    def decode(self, action: Any) -> Any:
+        """The action in the agent's own space."""
+        space: Any = self.action_space
+        if not self.discrete:
+            scaled = self.centre + self.radius * action[: self.action_size].reshape(space.shape)
+            scaled = scaled if space.dtype.kind == "f" else scaled.round()
+            return np.asarray(np.minimum(np.maximum(scaled, space.low), space.high), space.dtype)
         if isinstance(space, spaces.MultiDiscrete):
             digits = np.reshape(np.unravel_index(int(action), space.nvec.ravel()), space.shape)
             return (digits + space.start).astype(space.dtype)
-        assert isinstance(space, spaces.Discrete)
         return int(action) + int(space.start)
+
+
+def _at_least_one(legal: np.ndarray) -> np.ndarray:
+    """An idle agent, whose mask is all false, takes its first action."""
+    return legal if np.count_nonzero(legal) else np.arange(len(legal)) == 0
 
 
 def _action_size(agent: str, space: spaces.Space) -> int:
     if isinstance(space, spaces.Box):
-        if not space.is_bounded():
+        if max(np.abs(space.low.astype(float)).max(), np.abs(space.high.astype(float)).max()) > MAX_ACTION_BOUND:
             raise InputError(f"agent '{agent}' has unbounded actions, which no algorithm can do; give its Box bounds")
         return math.prod(space.shape)
     if isinstance(space, spaces.Discrete):
@@ -52,10 +86,13 @@ def _action_size(agent: str, space: spaces.Space) -> int:
         count = math.prod(map(int, space.nvec.ravel()))
     else:
         raise InputError(
-            f"agent '{agent}' has {type(space).__name__} actions; every algorithm needs Discrete, MultiDiscrete or Box"
+            f"agent '{agent}' has {type(space).__name__} actions, which no algorithm can do; "
+            "make them Discrete, MultiDiscrete or Box"
         )
     if count > MAX_DISCRETE_ACTIONS:
-        raise InputError(f"agent '{agent}' has {count} discrete actions; the limit is {MAX_DISCRETE_ACTIONS}")
+        raise InputError(
+            f"agent '{agent}' has {count:,} discrete actions, and no algorithm can do more than {MAX_DISCRETE_ACTIONS}"
+        )
     return count
 
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Space
 
-from rl_service.errors import InputError
+from rl_service.errors import InputError, suggestion
 from rl_service.spaces import AgentCodec
 
 
@@ -68,10 +69,11 @@ class TeamSpec:
         mask = np.zeros((self.size, self.action_size), bool)
         for slot, (agent, codec) in enumerate(self.codecs.items()):
             if agent in observations:
-                encoded = codec.encode(observations[agent], infos.get(agent, {}))
-                observation[slot, : codec.observation_size], mask[slot, : codec.action_size] = encoded
-        if self.discrete:
-            mask[:, 0] |= ~mask.any(1)  # absent and idle agents get one legal action
+                flat, legal = codec.encode(observations[agent], infos.get(agent) or {})
+                observation[slot, : codec.observation_size] = flat
+                mask[slot, : codec.action_size] = True if legal is None else legal
+            elif self.discrete:
+                mask[slot, 0] = True  # an absent agent has one legal action
         return observation, mask
 
 
@@ -84,6 +86,7 @@ class EnvSpec:
     state_size: int = 0
     metrics: tuple[str, ...] = ()  # names of the columns of `Step.metrics`
     compact: bool = False  # observations and state lie within ±1, so replay may keep them as float16
+    reward_note: str = ""  # for users: how an outside environment's rewards were made into the teams'
 
     def __post_init__(self) -> None:
         if not self.teams:
@@ -100,3 +103,15 @@ class EnvSpec:
 
     def team(self, agents: Sequence[str]) -> TeamSpec:
         return TeamSpec({agent: self.everyone.codecs[agent] for agent in agents}, self.state_size)
+
+
+def match_agents(team: str, patterns: Sequence[str], agents: Sequence[str]) -> list[str]:
+    """The agents that names, or patterns such as `predator_*`, stand for."""
+
+    def matches(agent: str, pattern: str) -> bool:
+        return agent == pattern or fnmatchcase(agent, pattern)
+
+    for pattern in patterns:
+        if not any(matches(agent, pattern) for agent in agents):
+            raise InputError(f"teams.{team}.agents: there is no agent '{pattern}'; {suggestion(pattern, agents)}")
+    return [agent for agent in agents if any(matches(agent, pattern) for pattern in patterns)]
