@@ -86,7 +86,7 @@ class DeterministicActor(Actor):
 
     def __init__(self, spec: TeamSpec, settings: HistorySettings) -> None:
         super().__init__(spec, settings)
-        self.network = AgentNetwork(spec, settings, settings.actor_width, "memory" if settings.recurrent else None)
+        self.network = AgentNetwork(spec, settings, settings.actor_width, "memory")
         self.carry_sizes = self.network.carry_sizes
 
     def decide(self, observation: Tensor, mask: Tensor, carry: Carry, mode: Mode) -> Decision:

@@ -7,14 +7,14 @@ from rl_service.policies.actors import DeterministicActor, StochasticActor
 from rl_service.policies.maths.returns import masked_mean
 from rl_service.policies.method import ExplorationSettings, Method, Phase, WindowSettings
 from rl_service.policies.networks.agent import HistorySettings
-from rl_service.policies.networks.critics import ActionCritic, ActionCriticSettings
+from rl_service.policies.networks.critics import ActionCritic, CriticSettings
 from rl_service.policies.networks.mixers import MixerSettings, MonotonicMixer
 from rl_service.settings import setting
 from rl_service.specs import TeamSpec
 from rl_service.trajectory import Trajectory
 
 
-class FACMACSettings(MixerSettings, ExplorationSettings, ActionCriticSettings, HistorySettings, WindowSettings):
+class FACMACSettings(MixerSettings, ExplorationSettings, CriticSettings, HistorySettings, WindowSettings):
     output_penalty: float = setting(1e-3, "Cost of the actor's squared outputs, which keeps them from saturating", ge=0)
 
 

@@ -8,13 +8,14 @@ from torch import Tensor, nn
 from rl_service.policies.actors import SquashedActor
 from rl_service.policies.maths.returns import masked_mean
 from rl_service.policies.method import Method, OffPolicySettings, Phase
-from rl_service.policies.networks.critics import ActionCritic, ActionCriticSettings
+from rl_service.policies.networks.agent import ActorSettings
+from rl_service.policies.networks.critics import ActionCritic, CriticSettings
 from rl_service.settings import setting
 from rl_service.specs import TeamSpec
 from rl_service.trajectory import Trajectory
 
 
-class SoftSettings(ActionCriticSettings, OffPolicySettings):
+class SoftSettings(CriticSettings, ActorSettings, OffPolicySettings):
     alpha: float = setting(0.1, "The entropy temperature α, or its first value if it is learned", ge=0)
     learn_alpha: bool = setting(True, "Tune α so that the entropy approaches target_entropy")
     target_entropy: float = setting(-1.0, "Per action dimension")

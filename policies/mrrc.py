@@ -101,8 +101,8 @@ class MRRCNoIRR(Method):
     def critic_loss(self, batch: Trajectory) -> Tensor:
         """Eq. 10, bootstrapping from the target policy's greedy actions."""
         with torch.no_grad():
-            greedy = self.actor.as_vector(self.target_cooperative.policy(batch).mode()[:, 1:])
-            next_value = self.target_critic(batch.next, greedy).total(greedy).mean(0)
+            greedy = self.actor.as_vector(self.target_cooperative.policy(batch).mode())
+            next_value = self.target_critic(batch, greedy).total(greedy).mean(0)[1:]
             target = self.returns(batch, batch.now.team_reward, next_value, self.settings.td_lambda)
         taken = self.actor.as_vector(batch.now.action)
         value = self.critic(batch.now, taken).total(taken)
@@ -132,7 +132,7 @@ class MRRC(MRRCNoIRR):
 
     def __init__(self, spec: TeamSpec, settings: CooperativeSettings) -> None:
         super().__init__(spec, settings)
-        self.individual_critic = AgentNetwork(spec, settings, settings.critic_width, memory=None)
+        self.individual_critic = AgentNetwork(spec, settings, settings.critic_width, "critic_memory")
         self.target_individual = self.target_of(self.actor.network)
         self.target_individual_critic = self.target_of(self.individual_critic)
 
@@ -151,8 +151,8 @@ class MRRC(MRRCNoIRR):
         """Q̂_i, on the agent's own reward, with no mixer."""
         rows = batch.now
         with torch.no_grad():
-            greedy = self.target_individual.policy(batch).mode()[:, 1:]
-            next_value = pick(self.target_individual_critic.unroll(batch.next), greedy)
+            greedy = self.target_individual.policy(batch).mode()
+            next_value = pick(self.target_individual_critic.unroll(batch), greedy)[:, 1:]
             target = self.returns(batch, rows.individual_reward, next_value, self.settings.td_lambda, individual=True)
         value = pick(self.individual_critic.unroll(rows), rows.action)
         self.record("critic/individual_value", value)

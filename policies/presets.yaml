@@ -11,6 +11,7 @@ every_algorithm:
     matrix_game: {steps: 20_000}
     smax: {steps: 2_000_000}
     smac: {num_envs: 8} # each is a game
+    outside: {num_envs: 16} # copies step one by one
   paper:
     all: {steps: 2_000_000, final_lr: 1}
     box_pushing: {steps: 1_000_000}
@@ -23,12 +24,12 @@ algorithms:
   masac:
     default: &sac
       all: &sac_all
-        {gamma: 0.95, rollout_length: 4, steps_per_update: 32, batch_size: 128, actor_lr: 2e-3, critic_lr: 3e-3, tau: 0.02,
-         final_lr: 0.2}
+        {gamma: 0.95, num_envs: 128, rollout_length: 3, steps_per_update: 48, batch_size: 128, actor_lr: 3e-3,
+         critic_lr: 3e-3, tau: 0.1, final_lr: 0.2, optimism_fades: [0.4, 0.7]}
     paper: &sac_paper
       all: &sac_paper_all
         {gamma: 0.95, tau: 0.001, actor_lr: 1e-3, critic_lr: 1e-3, batch_size: 1024, steps_per_update: 1, num_envs: 1,
-         rollout_length: 1, warmup_steps: 1024, replay_size: 300_000, share_weights: false, smooth_critic: false,
+         rollout_length: 1, warmup_steps: 1024, replay_size: 300_000, share_weights: false,
          actor_width: 64, critic_width: 180}
       box_pushing: &sac_paper_box {replay_size: 200_000, actor_width: 90}
   isac: {default: *sac, paper: *sac_paper}
@@ -56,6 +57,7 @@ algorithms:
       spread: {gamma: 0.9}
       smax: {epochs: 2, actor_width: 128, critic_width: 128}
       smac: {rollout_length: 256}
+      outside: {rollout_length: 128}
     paper: &ppo_paper
       all: {num_envs: 8, rollout_length: 400, epochs: 10, minibatches: 1, actor_lr: 5e-4, critic_lr: 5e-4,
             recurrent: true, window: 10, previous_action: false}
@@ -88,8 +90,7 @@ algorithms:
       continuous: {batch_size: 64, window: 4, steps_per_update: 128, previous_action: false, exploration_end: 0.2, gamma: 0.95}
       spread: {gamma: 0.9}
     paper:
-      all: {<<: &facmac_paper {<<: *episodic, td_lambda: 0.8, actor_lr: 2.5e-3, critic_lr: 5e-4, exploration_start: 0.5},
-            smooth_critic: false}
+      all: &facmac_paper {<<: *episodic, td_lambda: 0.8, actor_lr: 2.5e-3, critic_lr: 5e-4, exploration_start: 0.5}
       grid_predator_prey: *episodic_grid
   maac:
     default:

@@ -43,9 +43,9 @@ class Policy:
     @torch.inference_mode()
     def act(
         self,
-        observations: Mapping[str, Any],
-        infos: Mapping[str, Any] | None = None,
-        rewards: Mapping[str, float] | None = None,
+        observations: Mapping[Any, Any],
+        infos: Mapping[Any, Any] | None = None,
+        rewards: Mapping[Any, float] | None = None,
         sample: bool = False,
     ) -> dict[str, Any]:
         """Greedy actions, unless `sample`, for those of the policy's agents that have an observation.
@@ -53,6 +53,8 @@ class Policy:
         Action masks are read from observations or `infos`. Only a policy trained with `posterior_sees_reward`
         needs the last step's `rewards`.
         """
+        ids = {str(agent): agent for agent in observations}  # PettingZoo's may be numbers
+        observations, infos = _by_name(observations), _by_name(infos or {})
         if observations and not any(agent in observations for agent in self.agents):
             raise InputError(f"the policy acts for {', '.join(self.agents)}, but none of them has an observation")
         actions = {}
@@ -60,14 +62,14 @@ class Policy:
             if "previous_reward" in actor.carry_sizes and self._started:
                 if rewards is None:
                     raise InputError("this policy reads the last step's reward: pass `rewards` to act()")
-                paid = [rewards[agent] for agent in actor.spec.agents if agent in rewards] or [0]
+                paid = [reward for agent, reward in rewards.items() if str(agent) in actor.spec.codecs] or [0]
                 actor.note_reward(self._carries[team], np.mean(paid, keepdims=True))
-            observation, mask = actor.spec.encode(observations, infos or {})
+            observation, mask = actor.spec.encode(observations, infos)
             inputs = torch.from_numpy(observation)[:, None], torch.from_numpy(mask)[:, None], self._carries[team]
             action, self._carries[team], _ = actor(*inputs, Mode.SAMPLE if sample else Mode.GREEDY)
             for (agent, codec), own in zip(actor.spec.codecs.items(), action[:, 0].numpy(), strict=True):
                 if agent in observations:
-                    actions[agent] = codec.decode(own)
+                    actions[ids[agent]] = codec.decode(own)
         self._started = True
         return actions
 
@@ -104,6 +106,10 @@ def load_policy(path: str | Path, best: bool = False) -> Policy:
 def fingerprint(actors: Mapping[str, Actor]) -> int:
     """A checksum of these actors' weights."""
     return _checksum(_arrays(actors))
+
+
+def _by_name(values: Mapping[Any, Any]) -> dict[str, Any]:
+    return {str(agent): value for agent, value in values.items()}
 
 
 def _arrays(actors: Mapping[str, Actor]) -> Arrays:

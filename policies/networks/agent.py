@@ -42,14 +42,14 @@ class ObservationEncoder(nn.Module):
 class AgentNetwork(nn.Module):
     """From an agent's observation, previous action and memory to one output per action."""
 
-    def __init__(
-        self, spec: TeamSpec, settings: HistorySettings, width: int, memory: str | None, outputs: int | None = None
-    ) -> None:
+    def __init__(self, spec: TeamSpec, settings: HistorySettings, width: int, memory: str) -> None:
         super().__init__()
         self.encoder = ObservationEncoder(spec)
         self.context = {"previous_action": spec.action_size} if settings.previous_action else {}
         inputs = [self.encoder.size, *self.context.values()]
-        self.network = Network(inputs, width, outputs or spec.action_size, spec.size, settings.share_weights, memory)
+        self.network = Network(
+            inputs, width, spec.action_size, spec.size, settings.share_weights, memory if settings.recurrent else None
+        )
         self.carry_sizes = self.context | self.network.carry_sizes
 
     def forward(self, observation: Tensor, carry: Carry) -> tuple[Tensor, Carry]:

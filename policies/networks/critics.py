@@ -1,12 +1,12 @@
 """Critics of actions given as vectors, and of states."""
 
 from functools import reduce
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rl_service.policies.maths.returns import masked_mean
-from rl_service.policies.networks.agent import ActorSettings
 from rl_service.policies.networks.layers import MLP
 from rl_service.settings import Settings, setting
 from rl_service.specs import TeamSpec
@@ -19,24 +19,18 @@ class CriticSettings(Settings):
     critic_lr: float = setting(1e-3, "The critic's learning rate", gt=0)
 
 
-class ActionCriticSettings(CriticSettings, ActorSettings):
-    smooth_critic: bool = setting(True, "SiLU in the critic instead of ReLU, for a steadier gradient in the action")
-
-
 class ActionCritic(nn.Module):
     """Q_i for each agent: of everyone's features and actions if `central`, else of its own.
 
     With several `heads` it gives their minimum; `each` gives them all.
     """
 
-    def __init__(self, spec: TeamSpec, features: int, s: ActionCriticSettings, central: bool, heads: int = 1) -> None:
+    def __init__(self, spec: TeamSpec, features: int, s: Any, central: bool, heads: int = 1) -> None:
         super().__init__()
         self.central = central
         seen = spec.size if central else 1
         inputs = [seen * features, seen * spec.action_size]
-        self.heads = nn.ModuleList(
-            MLP(inputs, s.critic_width, 1, spec.size, s.share_weights, smooth=s.smooth_critic) for _ in range(heads)
-        )
+        self.heads = nn.ModuleList(MLP(inputs, s.critic_width, 1, spec.size, s.share_weights) for _ in range(heads))
 
     def each(self, features: Tensor, action: Tensor, own_action: Tensor | None = None) -> list[Tensor]:
         """[N, T, B] per head. In agent i's value, `own_action[i]` takes the place of `action[i]`."""

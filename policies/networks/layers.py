@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import silu
 
 
 def uniform(*shape: int, fan_in: int) -> nn.Parameter:
@@ -53,20 +52,12 @@ def _for_each(values: Tensor, agents: int) -> Tensor:
 
 
 class MLP(nn.Module):
-    """ReLU layers, or `smooth` SiLU ones, from inputs [N or 1, ..., size] to [N, ..., outputs]."""
+    """ReLU layers, from inputs [N or 1, ..., size] to [N, ..., outputs]. With one agent it serves the team."""
 
     def __init__(
-        self,
-        inputs: Sequence[int],
-        width: int,
-        outputs: int,
-        agents: int = 1,
-        shared: bool = False,
-        depth: int = 2,
-        smooth: bool = False,
+        self, inputs: Sequence[int], width: int, outputs: int, agents: int = 1, shared: bool = False, depth: int = 2
     ) -> None:
         super().__init__()
-        self.activation = silu if smooth else torch.relu_
         sets, sizes = 1 if shared else agents, [width] * depth + [outputs]
         self.first = Linear(inputs, sizes[0], sets, agents)
         self.rest = nn.ModuleList(Linear([width], size, sets, sets) for size in sizes[1:])
@@ -74,5 +65,5 @@ class MLP(nn.Module):
     def forward(self, *inputs: Tensor) -> Tensor:
         activations = self.first.forward(*map(columns, inputs))
         for layer in self.rest:
-            activations = layer.forward(self.activation(activations))
+            activations = layer.forward(activations.relu_())
         return rows_like(activations, inputs[0])

@@ -20,7 +20,7 @@ class PolicyNetwork(nn.Module):
     def __init__(self, spec: TeamSpec, settings: HistorySettings, memory: str) -> None:
         super().__init__()
         self.discrete = spec.discrete
-        self.body = AgentNetwork(spec, settings, settings.actor_width, memory if settings.recurrent else None)
+        self.body = AgentNetwork(spec, settings, settings.actor_width, memory)
         self.carry_sizes = self.body.carry_sizes
         if not self.discrete:
             sets = 1 if settings.share_weights else spec.size

@@ -67,7 +67,12 @@ class Network(nn.Module):
         return self.head(state), {self.memory: state}
 
     def unroll(self, inputs: Sequence[Tensor], rows: Trajectory) -> Tensor:
-        """All rows, from the carry stored with the first: inputs [N, T, B, size] to outputs [N, T, B, outputs]."""
+        """All rows: inputs [N, T, B, size] to outputs [N, T, B, outputs].
+
+        Memory starts from the carry stored with the first row. A critic's was never stored, so it starts empty.
+        """
         if not self.memory:
             return self.body(*inputs)
-        return self.head(self.gru(self.body(*inputs).relu(), rows.carry[self.memory][:, 0], rows.starts))
+        features = self.body(*inputs).relu()
+        first = rows.carry[self.memory][:, 0] if self.memory in rows.carry else torch.zeros_like(features[:, 0])
+        return self.head(self.gru(features, first, rows.starts))

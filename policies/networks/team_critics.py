@@ -28,7 +28,7 @@ class MixedCritic(nn.Module):
 
     def __init__(self, spec: TeamSpec, settings: Any) -> None:
         super().__init__()
-        self.utilities = AgentNetwork(spec, settings, settings.critic_width, memory=None)
+        self.utilities = AgentNetwork(spec, settings, settings.critic_width, "critic_memory")
         self.mixer = LinearMixer(spec, settings)
 
     def forward(self, rows: Trajectory, choice: Tensor) -> TeamValues:

@@ -86,7 +86,7 @@ class Plan:
 
 def set_stage(job: Job) -> Stage:
     wanted = {name: team.agents for name, team in job.teams.items()}
-    make_env = EnvMaker(job.env, job.env_config, wanted, job.team_reward).resolved()
+    make_env = EnvMaker(job.env, job.env_config, wanted, job.team_reward, job.episode_limit).resolved()
     with closing(make_env(1, 0)) as env:
         teams = arrange_teams(env.spec, wanted)
     leading = [team for team in teams if _algorithm_of(job, team) == method_name(job.algorithm)]
@@ -131,6 +131,8 @@ def make_plan(requested: Mapping[str, Any]) -> Plan:
         elif team.name in learning and team is not leader:
             own = learning[team.name]
             entries[team.name] = TeamJob(agents=entry.agents, algorithm=own.algorithm, training=_dump(own.settings))
+        if stage.spec.reward_note:  # the teams were found by probing; recorded, they need no second probe
+            entries[team.name] = entries.get(team.name, TeamJob()).model_copy(update={"agents": list(team.spec.agents)})
     every = job.evaluation.every or max(steps // 10, MIN_EVALUATION_INTERVAL)
     episodes = job.evaluation.episodes or (200 if stage.evaluation_copies >= 200 else 32)
     decided = {

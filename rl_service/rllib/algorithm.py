@@ -1,5 +1,6 @@
 """The training loop, as an RLlib Algorithm. The command line, Python and Tune all drive this one class."""
 
+import logging
 import tempfile
 import threading
 import time
@@ -60,6 +61,8 @@ class MethodAlgorithm(Algorithm):
     def setup(self, config: MethodConfig) -> None:
         plan = self.plan = make_plan(config.to_job())
         check_resources(plan)
+        if plan.stage.spec.reward_note:
+            logging.getLogger("rl_service").warning(plan.stage.spec.reward_note)
         resources = plan.job.resources
         self.config = config.copy(copy_frozen=False).job(**plan.job.model_dump())
         self.config.freeze()

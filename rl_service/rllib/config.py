@@ -31,6 +31,7 @@ ATTRIBUTES = {  # job keys, and the attributes that hold them
     "seed": "seed",
     "teams": "teams",
     "team_reward": "team_reward",
+    "episode_limit": "episode_limit",
     "evaluation.every": "evaluate_every",
     "evaluation.episodes": "evaluation_duration",
     "resources.env_runners": "num_env_runners",
@@ -72,7 +73,7 @@ class MethodConfig(AlgorithmConfig):
         self.delay_between_env_runner_restarts_s = 0
         self.log_sys_usage = False
         self.preset, self.teams, self.team_reward = "default", {}, "mean"
-        self.steps = self.evaluate_every = self.evaluation_duration = None
+        self.steps = self.episode_limit = self.evaluate_every = self.evaluation_duration = None
         self.device, self.threads, self.overlap = "auto", 1, False
         self.plan: Plan | None = None  # only on the copy that a built algorithm gives its workers
         for name in self.setting_names():
