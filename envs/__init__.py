@@ -37,6 +37,7 @@ class EnvMaker:
     team_reward: str = "mean"  # or "sum": how an outside environment's rewards make the team's
     episode_limit: int | None = None  # truncates an outside environment's episodes
     factory: Callable[..., Any] | None = None  # what an outside `env` stands for; it travels to remote runners
+    drawn: bool = False  # its frames will be asked for
 
     def resolved(self) -> "EnvMaker":
         """A built-in task under its proper name, with all its settings; an outside one with its factory and teams."""

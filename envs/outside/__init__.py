@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rl_service.envs.batched import BatchedEnv, Seed
@@ -31,7 +32,7 @@ def outside_teams(factory: Factory, config: Mapping[str, Any], wanted: Teams) ->
     """The job's teams, and teams for the agents that it leaves out. A batched environment has its own."""
     if is_batched(factory):
         return wanted
-    with building(), closing(Adapter(lambda: factory(**config), 1, 0)) as env:
+    with building(), closing(Adapter(partial(factory, **config), 1, 0)) as env:
         return divide_agents(env, wanted)
 
 
@@ -42,9 +43,17 @@ def build_outside(maker: "EnvMaker", copies: int, seed: Seed) -> Guarded:
         if is_batched(factory):
             env = factory(copies=copies, seed=seed, **config)
         else:
-            env = Adapter(lambda: factory(**config), copies, seed, maker.teams, maker.team_reward)
+            make = partial(_drawing, factory, config) if maker.drawn else partial(factory, **config)
+            env = Adapter(make, copies, seed, maker.teams, maker.team_reward)
     if not isinstance(env, BatchedEnv):
         raise InputError(f"env: a factory that takes `copies` should return a BatchedEnv, not {type(env).__name__}")
     if limit := maker.episode_limit:
         env.spec = replace(env.spec, episode_limit=min(limit, env.spec.episode_limit or limit))
     return Guarded(env)
+
+
+def _drawing(factory: Factory, config: Mapping[str, Any]) -> Any:
+    try:
+        return factory(**{**config, "render_mode": "rgb_array"})
+    except TypeError:  # it takes no render_mode, and may draw all the same
+        return factory(**config)

@@ -1,47 +1,71 @@
-"""Scores a stored run's policy, on its own task or a changed one."""
+"""Scores and films a stored run's policy, on its own task or a changed one."""
 
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from rl_service.errors import InputError
 from rl_service.jobs.files import flattened, merged
-from rl_service.jobs.plan import saved_actor, scripted_actors, set_stage
+from rl_service.jobs.plan import Stage, saved_actor, scripted_actors, set_stage
 from rl_service.jobs.schema import Job
-from rl_service.policies.actors import Actor
+from rl_service.policies.actors import Actor, Mode
 from rl_service.runs.directory import RunDirectory
 from rl_service.saved_policy import load_policy
-from rl_service.training.evaluation import Evaluator
+from rl_service.training.match import Match
 from rl_service.training.randomness import Purpose
+from rl_service.video import FRAMES_PER_SECOND, fitted
 
-CHANGEABLE = ("env", "env_config", "seed", "teams", "team_reward", "evaluation.episodes")
+CHANGEABLE = ("env", "env_config", "episode_limit", "seed", "teams", "team_reward", "evaluation.episodes")
+FILMED_EPISODES, MAX_FRAMES = 3, 600
+
+
+class FilmIsFull(Exception):
+    """Ends the play that is being filmed."""
 
 
 @dataclass
 class StoredRun:
-    evaluator: Evaluator
+    job: Job
+    stage: Stage
     actors: dict[str, Actor]
-    episodes: int
+
+    @property
+    def episodes(self) -> int:
+        assert self.job.evaluation.episodes
+        return self.job.evaluation.episodes
 
     def evaluate(self) -> dict[str, Any]:
         """Without overrides, this is the `evaluation` of result.json."""
-        return self.evaluator(self.actors, self.episodes, Purpose.TEST)
+        return self.stage.evaluator(self.job.seed)(self.actors, self.episodes, Purpose.TEST)
+
+    def film(self) -> list[np.ndarray]:
+        """A few greedy episodes, one after another; each one's last frame is held for half a second."""
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame looks for a display
+        frames: list[np.ndarray] = []
+
+        def watch(match: Match) -> None:
+            frames.extend([fitted(match.env.render())] * (FRAMES_PER_SECOND // 2 if match.ended[0] else 1))
+            if len(frames) >= MAX_FRAMES:
+                raise FilmIsFull
+
+        drawing = replace(self.stage.make_env, drawn=True)
+        evaluator = replace(self.stage.evaluator(self.job.seed), make_env=drawing, copies=1)
+        with suppress(FilmIsFull):
+            evaluator.play(self.actors, min(self.episodes, FILMED_EPISODES), Purpose.TEST, Mode.GREEDY, watch)
+        return frames
 
 
 def open_run(path: Path, overrides: Mapping[str, Any], best: bool = False) -> StoredRun:
     stored = RunDirectory(path).stored_job()
     if stored is None:
         raise InputError(f"{path} is not a run directory: it has no run.json and job.yaml")
-    changed = merged(stored, overrides)
-    if "env" in overrides:
-        changed["env_config"] = overrides.get("env_config", {})
-    for team, entry in (overrides.get("teams") or {}).items() if isinstance(overrides.get("teams"), dict) else ():
-        if isinstance(entry, dict) and team in stored["teams"]:  # a new role replaces the old
-            changed["teams"][team] = {"agents": stored["teams"][team].get("agents", [])} | entry
-    job = Job.parse(changed)
+    job = Job.parse(_changed(stored, overrides))
     for key in flattened(overrides):
         if not any(key == allowed or key.startswith(f"{allowed}.") for allowed in CHANGEABLE):
             raise InputError(f"{key} has no effect on a trained policy; evaluate takes {', '.join(CHANGEABLE)}")
@@ -50,7 +74,20 @@ def open_run(path: Path, overrides: Mapping[str, Any], best: bool = False) -> St
     actors = scripted_actors(job, stage)
     for team in stage.teams:
         if team.name not in actors:
-            other = overrides.get("teams", {}).get(team.name, {}).get("policy")
+            # A team that was frozen in training is saved with the run, so its first home may be gone.
+            other = flattened(overrides).get(f"teams.{team.name}.policy")
             actors[team.name] = saved_actor(load_policy(other).actors if other else own, team, str(other or path))
-    assert job.evaluation.episodes
-    return StoredRun(stage.evaluator(job.seed), actors, job.evaluation.episodes)
+    return StoredRun(job, stage, actors)
+
+
+def _changed(stored: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Another environment starts from its own settings, and a team's new role replaces its old one."""
+    kept = stored | {"env_config": {}} if overrides.get("env", stored["env"]) != stored["env"] else stored
+    recast = {key.split(".")[1] for key in flattened(overrides) if key.startswith("teams.")}
+    teams = {
+        name: {"agents": team.get("agents", [])} if name in recast else team for name, team in stored["teams"].items()
+    }
+    job = merged(kept | {"teams": teams}, overrides)
+    if flattened(job).get("evaluation.episodes") is None:
+        job["evaluation"] = stored["evaluation"]
+    return job
