@@ -58,6 +58,7 @@ class OffPolicySettings(MethodSettings):
     batch_size: int = setting(256, "Samples in an update: transitions, windows or episodes", ge=1, le=2**20)
     tau: float = setting(0.01, "How far target networks move in each of their updates", gt=0, le=1)
     target_every: int = setting(1, "Updates between moves of the target networks", ge=1)
+    standardise_rewards: bool = setting(False, "Learn from rewards divided by their root mean square so far")
     optimism: float = setting(0.5, "Expectile of the critic's loss; above 0.5, good surprises count more", gt=0, lt=1)
     optimism_fades: tuple[float, float] | None = setting(
         None, "Shares of schedule_steps between which optimism falls to 0.5; null keeps it constant"

@@ -19,7 +19,8 @@ QUICK = {
     "num_envs": 32, "rollout_length": 4, "actor_width": 32, "critic_width": 32, "latent_width": 16, "latent_samples": 4,
     "influence_samples": 4, "latent_batch_size": 16, "warmup_steps": 128, "steps_per_update": 32, "batch_size": 32,
     "window": 2, "burn_in": 0, "minibatches": 2, "epochs": 2, "actor_lr": 5e-3, "critic_lr": 5e-3, "lr": 5e-3, "tau": 0.5,
-    "target_every": 1, "exploration_steps": 2000, "replay_size": 4000, "gamma": 0.5, "optimism": 0.5, "shaping": 0,
+    "target_every": 1, "exploration_steps": 2000, "replay_size": 4000, "gamma": 0.5,
+    "optimism": 0.5, "shaping": 0,
 }  # fmt: skip
 
 

@@ -46,10 +46,11 @@ class Bandit(Toy):
 
 
 class Conflict(Toy):
-    """Each agent is paid for the lowest action, and the team for the highest."""
+    """Each agent is paid for action 0, and the team for 1; with continuous actions, for −0.5 and 0.5."""
 
     def pay(self, copies, actions):
-        return actions.mean(1), -actions
+        level = actions if self.spec.everyone.discrete else actions + 0.5
+        return 1 - ((level - 1) ** 2).mean(1), -(level**2)
 
 
 class Signal(Toy):

@@ -1,5 +1,6 @@
 """Runs a method's phases on the data that runners bring."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -45,6 +46,7 @@ class Trainer:
         self.optimisers = [PhaseOptimiser(phase, s.grad_clip, self.share.average) for phase in method.phases()]
         self.randomness = TorchRandomness(seed, device)
         self.updates = 0
+        self.reward_squares = np.zeros(3)  # the count of steps, and the sums for team and individual rewards
         method.set_clock(0)
 
     def learn(self, fragment: Trajectory, env_steps: int) -> None:
@@ -56,8 +58,7 @@ class Trainer:
         try:
             with self.randomness.active(self.share.rank):
                 if self.replay:
-                    self.replay.add(fragment)
-                    self._learn_from_replay(self.replay, env_steps)
+                    self._learn_from_replay(self.replay, fragment, env_steps)
                 else:
                     self._learn_from_rollout(self._on_device(fragment))
         except TrainingError as error:
@@ -65,11 +66,16 @@ class Trainer:
                 f"{error} at step {env_steps:,}; check the rewards, or lower the learning rates"
             ) from None
 
-    def _learn_from_replay(self, replay: Replay, env_steps: int) -> None:
+    def _learn_from_replay(self, replay: Replay, fragment: Trajectory, env_steps: int) -> None:
         s = self.settings
+        replay.add(fragment)
+        scales = self._reward_scales(fragment) if s.standardise_rewards else None
 
         def sample(sampling: Sampling) -> Trajectory | None:
             batch = replay.sample(replace(sampling, batch_size=-(-sampling.batch_size // self.share.learners)))
+            if batch and scales:
+                batch.team_reward /= scales[0]
+                batch.individual_reward /= scales[1]
             return batch and self._on_device(batch)
 
         while self.updates < (env_steps - s.warmup_steps) // s.steps_per_update and (shared := sample(s.sampling)):
@@ -80,6 +86,12 @@ class Trainer:
             self.updates += 1
             if self.updates % s.target_every == 0:
                 self.method.move_targets()
+
+    def _reward_scales(self, fragment: Trajectory) -> list[float]:
+        """Root mean squares over the run so far. The mean is kept, since removing it would pay for long episodes."""
+        team, individual = fragment.team_reward.double().square(), fragment.individual_reward.double().square().mean(0)
+        self.reward_squares += [float(values.sum()) for values in (fragment.valid, team, individual)]
+        return [math.sqrt(total / self.reward_squares[0]) if total else 1.0 for total in self.reward_squares[1:]]
 
     def _learn_from_rollout(self, rollout: Trajectory) -> None:
         s, copies = self.settings, rollout.valid.shape[1]
@@ -109,6 +121,7 @@ class Trainer:
             "replay": self.replay and self.replay.get_state(),
             "randomness": self.randomness.get_state(),
             "updates": self.updates,
+            "reward_squares": self.reward_squares.copy(),
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
@@ -119,4 +132,4 @@ class Trainer:
         if self.replay:
             self.replay.set_state(state["replay"])
         self.randomness.set_state(state["randomness"])
-        self.updates = state["updates"]
+        self.updates, self.reward_squares = state["updates"], state["reward_squares"].copy()

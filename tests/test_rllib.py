@@ -1,0 +1,150 @@
+"""The algorithms as RLlib sees them, in one process and on a Ray that the product starts."""
+
+import ipaddress
+import os
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import psutil
+import pytest
+import ray
+import torch
+from ray import tune
+from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.core.rl_module.torch import TorchRLModule
+from support import TESTS, build, train
+
+from rl_service import MASACLV, InputError, MASACLVConfig, MRRCConfig, start_ray
+from rl_service.rllib.cluster import private_environment
+
+SMALL = {"num_envs": 8, "batch_size": 16, "warmup_steps": 32, "steps_per_update": 16}
+
+
+def small_config():
+    return MASACLVConfig().environment("box_pushing").training(lambda2=0.7, **SMALL).evaluation(every=1000, episodes=2)
+
+
+def test_the_python_interface():
+    reported = []
+
+    class Callback(RLlibCallback):
+        def on_train_result(self, *, result, **rest):
+            reported.append(result["env_steps"])
+
+    algo = small_config().debugging(seed=3).callbacks(Callback).build_algo()
+    assert isinstance(algo, Algorithm) and isinstance(algo.get_module(), TorchRLModule)
+    assert (algo.config.lambda2, algo.config.gamma, algo.plan.job.seed) == (0.7, 0.95, 3)
+    result = algo.train()
+    assert result["num_env_steps_sampled_lifetime"] == 128 and reported == [128]
+    assert result["evaluation"]["return_mean"] == algo.evaluate()["return_mean"]
+    assert "actor.network.first.bias" in algo.get_weights()["default_policy"]
+    assert algo.get_module().forward_inference({"obs": torch.zeros(5, 2, 23)})["actions"].shape == (5, 2, 2)
+
+    restored = Algorithm.from_checkpoint(algo.save_to_path("relative"))
+    assert type(restored) is MASACLV and restored.iteration == 1
+    assert restored.train()["learners"] == algo.train()["learners"]
+    loss = algo.learner_group._learner.compute_loss_for_module(
+        module_id="default_policy", batch=algo.sample.fragments["team"]
+    )
+    assert loss.isfinite()
+    assert not ray.is_initialized()
+
+
+def test_runs_do_not_depend_on_each_other_or_on_global_random_state():
+    first, second, neighbour = (small_config().debugging(seed=seed).build_algo() for seed in (1, 1, 2))
+    for _ in range(3):
+        for algo in (first, neighbour, second):
+            torch.rand(1)
+            algo.training_step()
+    np.testing.assert_equal(first.get_state(), second.get_state())
+    assert not torch.equal(first.sample.fragments["team"].action, neighbour.sample.fragments["team"].action)
+
+
+@pytest.mark.parametrize(
+    ("configure", "message"),
+    [
+        (lambda config: config.training(lamda2=1), "unknown key 'training.lamda2'"),
+        (lambda config: config.update_from_dict({"gama": 1}), "did you mean 'gamma'"),
+        (lambda config: config.training(gamma=2), "training.gamma: should be less than"),
+        (lambda config: config.update_from_dict({"lr": 0.1}), "lr has no effect on this algorithm; set training"),
+        (lambda config: config.env_runners(num_envs_per_env_runner=4), "set training.num_envs"),
+    ],
+)
+def test_settings_that_would_do_nothing_are_refused(configure, message):
+    with pytest.raises(InputError, match=message):
+        configure(MRRCConfig().environment("spread")).build_algo()
+
+
+def test_the_environment_prepared_for_ray_keeps_it_off_the_network(tmp_path):
+    prepared = private_environment(tmp_path)
+    assert Path(prepared["HOME"], "ray_bootstrap_config.yaml").read_text().strip() == "{}"
+    assert prepared["HOME"] != str(Path.home())
+    assert prepared["RAY_USAGE_STATS_ENABLED"] == prepared["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
+    assert (prepared["RAY_USAGE_STATS_REPORT_URL"], prepared["MLFLOW_DISABLE_TELEMETRY"]) == ("disabled:", "true")
+    assert prepared["RAY_AUTH_MODE"] == "token" and len(prepared["RAY_AUTH_TOKEN"]) >= 32
+
+
+class TestOnRay:
+    @pytest.fixture(autouse=True, scope="class")
+    @staticmethod
+    def own_ray():
+        with patch.dict(os.environ, PYTHONPATH=str(TESTS)):
+            os.environ.pop("RAY_ADDRESS", None)
+            start_ray(cpus=4)
+            yield
+            ray.shutdown()
+
+    def test_two_runners_and_two_learners(self):
+        resources = {"env_runners": 2, "learners": 2, "overlap": True}
+        algo = train("masac_lv", "predator_prey", 300, training=SMALL, resources=resources)
+        alone = train("masac_lv", "predator_prey", 300, training=SMALL)
+        assert (
+            algo.learner_group.first("report")["predators"]["updates"]
+            == alone.learner_group.first("report")["predators"]["updates"]
+        )
+        assert algo.sample.fragments["predators"].observation[0, 0, :, 2].unique().numel() == 8  # no shared stream
+
+        first, second = (state["predators"] for state in algo.learner_group.each("get_state"))
+        np.testing.assert_equal(first, second)
+        untrained = build("masac_lv", "predator_prey", training=SMALL).get_state()["learner"]["predators"]["weights"]
+        assert not np.array_equal(first["weights"]["decoder.first.bias"], untrained["decoder.first.bias"])
+
+        path, ends = algo.save_to_path("checkpoint"), []
+        for _ in range(2):
+            for _ in range(3):
+                algo.training_step()
+            ends.append(algo.get_state())
+            algo.restore_from_path(path)
+        np.testing.assert_equal(*ends)
+
+        alone.restore_from_path(path)  # resources may change
+        assert alone.train()["env_steps"] > algo.env_steps
+
+        processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        addresses = {
+            end.ip
+            for process in processes
+            for own in process.net_connections()
+            for end in (own.laddr, own.raddr)
+            if end
+        }
+        assert addresses and all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in addresses), (
+            addresses
+        )
+        algo.stop()
+
+    def test_a_request_that_can_never_be_met_is_refused(self):
+        with pytest.raises(InputError, match=r"needs 999 CPUs.* cannot hold that"):
+            build("vdn", "spread", training={"num_envs": 999}, resources={"env_runners": 999})
+
+    def test_tuner(self, tmp_path):
+        config = small_config().training(lambda2=tune.grid_search([0.0, 1.0])).job(steps=200)
+        tuning = tune.TuneConfig(metric="evaluation/return_mean", mode="max")
+        running = tune.RunConfig(storage_path=str(tmp_path), verbose=0)
+        results = tune.Tuner(MASACLV, param_space=config, tune_config=tuning, run_config=running).fit()
+        assert not results.errors and sorted(result.config["lambda2"] for result in results) == [0, 1]
+        best = results.get_best_result()
+        restored = MASACLV.from_checkpoint(best.checkpoint.path)
+        assert restored.evaluate()["return_mean"] == best.metrics["evaluation"]["return_mean"]
