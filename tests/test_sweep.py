@@ -15,24 +15,26 @@ GAME = ("env=matrix_game", "steps=128", "grid.algorithm=[vdn, qmix]", *TINY)
 OWN_ENV = '''
 """A user's task. Files in the current directory make the process that trains it stall, or die."""
 
-import os, sys, time
+import os, time
 from pathlib import Path
 
-from toys import Signal
+from rl_service.envs.matrix_game import MatrixGame
 
 
-class Task(Signal):
-    def pay(self, copies, actions):
-        saved = list(Path().glob("*/trials/*/seed-1/checkpoints/*.npz"))
-        if saved and "ray.tune" in sys.modules:
+class Task(MatrixGame):
+    def __init__(self, copies, seed):
+        super().__init__(self.Settings(), copies, seed)
+
+    def advance(self, copies, actions):
+        if list(Path().glob("*/trials/*/seed-1/checkpoints/*.npz")):
             if Path("die").exists():
                 Path("die").unlink(missing_ok=True)
                 os._exit(1)
             if Path("slow").exists():
-                time.sleep(0.2)
-        return super().pay(copies, actions)
+                time.sleep(0.1)
+        super().advance(copies, actions)
 '''
-OWN = ("env=own_task:Task", "env_config.actions=2", "steps=2048", "evaluation.every=256", *TINY)
+OWN = ("env=own_task:Task", "steps=1024", "evaluation.every=256", *TINY)
 
 
 @pytest.fixture
@@ -91,7 +93,7 @@ def test_ctrl_c_saves_a_trial_with_a_remote_runner(own_task):
     assert process.returncode == 130 and "Stopped and saved" in output, output
     run = Path("sweep/trials/vdn/seed-1")
     last_step = int((run / "metrics.csv").read_text().splitlines()[-1].partition(",")[0])
-    assert last_step == int(max(run.glob("checkpoints/*.npz")).stem) < 2048
+    assert last_step == int(max(run.glob("checkpoints/*.npz")).stem) < 1024
     _, parent, children = family("sweep")
     assert parent.info.status == "KILLED" and "KILLED" in statuses(children) and "RUNNING" not in statuses(children)
 
