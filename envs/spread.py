@@ -126,4 +126,5 @@ class Spread(Task):
     def render(self, copy: int = 0) -> np.ndarray:
         c, position = self.settings, self.world.position[copy]
         agents = [(agent, c.agent_radius, BLUE) for agent in position[: c.agents]]
-        return draw_discs([*agents, *((landmark, 0.05, GREY) for landmark in position[c.agents :])], -1.5, 1.5)
+        reach = max(1.5, np.abs(position).max() + c.agent_radius)  # there are no walls
+        return draw_discs([*agents, *((landmark, 0.05, GREY) for landmark in position[c.agents :])], -reach, reach)

@@ -104,6 +104,10 @@ class DeterministicActor(Actor):
     def greedy_actions(self, rows: Trajectory) -> Tensor:
         return self.greedy(self.network.unroll(rows), rows.action_mask)
 
+    def utilities(self, rows: Trajectory) -> Tensor:
+        """Action values [N, T, B, A]. An absent agent's are zero, so it adds nothing and learns nothing."""
+        return self.network.unroll(rows) * rows.alive[..., None]
+
 
 class StochasticActor(Actor):
     """Samples a categorical or Gaussian policy, and notes the log-probability of the unclipped action."""

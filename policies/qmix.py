@@ -34,7 +34,7 @@ class VDN(Method):
         super().__init__(spec, settings)
         self.actor = DeterministicActor(spec, settings)
         self.mixer = self.new_mixer()
-        self.target_network, self.target_mixer = self.target_of(self.actor.network), self.target_of(self.mixer)
+        self.target_actor, self.target_mixer = self.target_of(self.actor), self.target_of(self.mixer)
 
     def new_mixer(self) -> nn.Module:
         return SumMixer()
@@ -45,9 +45,9 @@ class VDN(Method):
 
     def critic_loss(self, batch: Trajectory) -> Tensor:
         """Double Q-learning: the online network chooses the next actions, and the target network values them."""
-        utilities, state = self.actor.network.unroll(batch), batch.global_state
+        utilities, state = self.actor.utilities(batch), batch.global_state
         with torch.no_grad():
-            best = pick(self.target_network.unroll(batch), best_action(utilities, batch.action_mask))
+            best = pick(self.target_actor.utilities(batch), best_action(utilities, batch.action_mask))
             next_value = self.target_mixer(best[:, 1:], state[:, 1:])
             target = self.returns(batch, batch.now.team_reward, next_value, self.settings.td_lambda)
         value = self.mixer(pick(utilities, batch.action)[:, :-1], state[:, :-1])

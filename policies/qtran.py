@@ -40,7 +40,7 @@ class QTRAN(Method):
     def loss(self, batch: Trajectory) -> Tensor:
         """L_td + λ_opt L_opt + λ_nopt L_nopt. Both constraints hold the joint Q fixed."""
         s, valid, state = self.settings, batch.now.valid, batch.global_state
-        utilities = self.actor.network.unroll(batch)
+        utilities = self.actor.utilities(batch)
         greedy = best_action(utilities.detach(), batch.action_mask)
 
         def joint_value(network: MLP, action: Tensor) -> Tensor:

@@ -17,9 +17,10 @@ every_algorithm = pytest.mark.parametrize(("algorithm", "kind"), CASES)
 
 QUICK = {
     "num_envs": 32, "rollout_length": 4, "actor_width": 32, "critic_width": 32, "latent_width": 16, "latent_samples": 4,
-    "influence_samples": 4, "latent_batch_size": 16, "warmup_steps": 128, "steps_per_update": 32, "batch_size": 32,
-    "window": 2, "burn_in": 0, "minibatches": 2, "epochs": 2, "actor_lr": 5e-3, "critic_lr": 5e-3, "lr": 5e-3, "tau": 0.5,
-    "target_every": 1, "exploration_steps": 2000, "replay_size": 4000, "gamma": 0.5,
+    "influence_samples": 4, "latent_batch_size": 16, "warmup_steps": 128, "steps_per_update": 32,
+    "batch_size": 32, "standardise_rewards": False,
+    "window": 2, "burn_in": 0, "minibatches": 2, "epochs": 2, "actor_lr": 5e-3, "critic_lr": 5e-3, "lr": 5e-3,
+    "tau": 0.5, "target_every": 1, "exploration_steps": 2000, "replay_size": 4000, "gamma": 0.5,
     "optimism": 0.5, "shaping": 0,
 }  # fmt: skip
 
@@ -49,7 +50,7 @@ def test_learns_a_small_task(algorithm, kind):
 @every_algorithm
 @pytest.mark.parametrize("terminates", [False, True])
 def test_bootstraps_through_truncation_only(algorithm, kind, terminates):
-    """Reward 1 for ever is worth 10 at γ 0.9. If one step in five is the last, it is worth 1 / (1 − 0.9 × 0.8) at most."""
+    """Reward 1 for ever is worth 10 at γ 0.9. Five steps of it are worth 4.1 at most."""
     no_bonus = {"alpha": 0, "lambda2": 0, "influence_weight": 0, "learn_alpha": False}
     fast = {"gamma": 0.9, "tau": 1, "critic_lr": 0.02, "lr": 0.02, "td_lambda": 0.9, "window": 4, "batch_size": 16}
     settings = quick(algorithm, **no_bonus, **fast, previous_action=False, recurrent=False, noise_latent=True)

@@ -212,10 +212,10 @@ class TestMRRC:
                 standardised(self.weighted_utility(m.critic, *at)),
             )
             entropies = -sum(p * math.log(p) for p in [*individual.values(), *cooperative.values()])
-            terms.append(
-                own_weight[*at[1:]].item() * surrogate(individual, cooperative, own) - beta * kl(cooperative, individual)
-                + team_weight[*at[1:]].item() * surrogate(cooperative, individual, team) - alpha * kl(individual, cooperative)
-                + team[self.greedy(m.cooperative, *at)] + 0.3 * entropies
-            )  # fmt: skip
+            equation_6 = own_weight[*at[1:]].item() * surrogate(individual, cooperative, own)
+            equation_7 = team_weight[*at[1:]].item() * surrogate(cooperative, individual, team)
+            divergences = beta * kl(cooperative, individual) + alpha * kl(individual, cooperative)
+            equation_11 = team[self.greedy(m.cooperative, *at)]
+            terms.append(equation_6 + equation_7 - divergences + equation_11 + 0.3 * entropies)
         assert 0 < beta < 1
         assert m.actor_loss(batch).item() == pytest.approx(-statistics.mean(terms), rel=1e-3)

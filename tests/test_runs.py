@@ -184,7 +184,8 @@ def test_metrics_reach_a_server_that_comes_back_once_each(monkeypatch):
 def test_a_local_run_starts_no_process_and_opens_no_socket():
     watched = (
         "import sys\n"
-        "sys.addaudithook(lambda event, args: event in ('socket.connect', 'socket.getaddrinfo') and print('NETWORK', args))\n"
+        "network = ('socket.connect', 'socket.getaddrinfo')\n"
+        "sys.addaudithook(lambda event, args: event in network and print('NETWORK', args))\n"
         "from rl_service.cli import main\n"
         "import atexit, psutil\n"
         "atexit.register(lambda: print('children', psutil.Process().children(), sys.modules['ray'].is_initialized()))\n"
