@@ -30,7 +30,8 @@ class AgentCodec:
         self._observes_dict = isinstance(observation_space, spaces.Dict)
         if isinstance(action_space, spaces.Box):
             low, high = action_space.low.astype(float), action_space.high.astype(float)
-            self.centre, self.radius = (high + low) / 2, (high - low) / 2
+            self._centre, self._radius = (high + low) / 2, (high - low) / 2
+        self._start = int(action_space.start) if isinstance(action_space, spaces.Discrete) else None
 
     def encode(self, observation: Any, info: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray | None]:
         """The flat float32 observation, and the mask of legal actions if the observation or `info` holds one."""
@@ -59,15 +60,15 @@ class AgentCodec:
 
     def decode(self, action: Any) -> Any:
         """The action in the agent's own space."""
+        if self._start is not None:
+            return int(action) + self._start
         space: Any = self.action_space
-        if not self.discrete:
-            scaled = self.centre + self.radius * action[: self.action_size].reshape(space.shape)
-            scaled = scaled if space.dtype.kind == "f" else scaled.round()
-            return np.asarray(np.minimum(np.maximum(scaled, space.low), space.high), space.dtype)
-        if isinstance(space, spaces.MultiDiscrete):
+        if self.discrete:
             digits = np.reshape(np.unravel_index(int(action), space.nvec.ravel()), space.shape)
             return (digits + space.start).astype(space.dtype)
-        return int(action) + int(space.start)
+        scaled = self._centre + self._radius * action[: self.action_size].reshape(space.shape)
+        scaled = scaled if space.dtype.kind == "f" else scaled.round()
+        return np.asarray(np.minimum(np.maximum(scaled, space.low), space.high), space.dtype)
 
 
 def _at_least_one(legal: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from rl_service.files import atomic_write
 
 SUFFIXES = (".gif", ".mp4")
 FRAMES_PER_SECOND = 10
-MAX_SIDE = 640
+MAX_SIDE = 480
 
 
 def fitted(frame: np.ndarray) -> np.ndarray:

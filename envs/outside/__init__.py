@@ -17,7 +17,7 @@ from rl_service.errors import InputError
 if TYPE_CHECKING:
     from rl_service.envs import EnvMaker
 
-__all__ = ["build_outside", "find_factory", "is_batched", "outside_teams"]
+__all__ = ["build_outside", "find_factory", "outside_teams"]
 
 Teams = Mapping[str, Sequence[str]]
 
@@ -30,10 +30,11 @@ def is_batched(factory: Factory) -> bool:
 
 def outside_teams(factory: Factory, config: Mapping[str, Any], wanted: Teams) -> Teams:
     """The job's teams, and teams for the agents that it leaves out. A batched environment has its own."""
-    if is_batched(factory):
-        return wanted
-    with building(), closing(Adapter(partial(factory, **config), 1, 0)) as env:
-        return divide_agents(env, wanted)
+    with building():
+        if is_batched(factory):
+            return wanted
+        with closing(Adapter(partial(factory, **config), 1, 0)) as env:
+            return divide_agents(env, wanted)
 
 
 def build_outside(maker: "EnvMaker", copies: int, seed: Seed) -> Guarded:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from rl_service.envs.batched import BatchedEnv, Seed
 from rl_service.envs.outside.conversion import as_parallel
@@ -28,14 +29,14 @@ class GlobalRandomness:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        numpy, python = np.random.get_bit_generator(), random.getstate()
-        np.random.set_bit_generator(self.numpy)
+        numpy, python = get_bit_generator(), random.getstate()
+        set_bit_generator(self.numpy)
         random.setstate(self.python)
         try:
             yield
         finally:
             self.python = random.getstate()
-            np.random.set_bit_generator(numpy)
+            set_bit_generator(numpy)
             random.setstate(python)
 
 
@@ -67,7 +68,7 @@ class Adapter(BatchedEnv):
             state_size=self.read_state.size if self.read_state else 0,
             reward_note=_reward_note(teams, team_reward),
         )
-        super().__init__(spec, copies, rng.integers(2**63))
+        super().__init__(spec, copies, int(rng.integers(2**63)))
         self.mean = team_reward == "mean"
         self.membership = np.array([[name in team for team in teams.values()] for name in self.names.values()], float)
         self.slots = {agent: slot for slot, agent in enumerate(self.names)}

@@ -39,6 +39,6 @@ class Witness:
         if truncated.get(agent) and agent not in observations:
             yield "was truncated with no final observation; values bootstrap from the one before"
         space, seen = self.env.observation_space(agent), observations.get(agent)
-        if isinstance(space, spaces.Box) and np.shape(seen) == space.shape:
-            if np.any((seen < space.low) | (seen > space.high)):
-                yield "observed values outside the bounds of its space; they are not clipped"
+        comparable = isinstance(space, spaces.Box) and seen is not None and np.shape(seen) == space.shape
+        if comparable and np.any((seen < space.low) | (seen > space.high)):
+            yield "observed values outside the bounds of its space; they are not clipped"

@@ -8,6 +8,8 @@ from gymnasium import spaces
 
 from rl_service.errors import InputError
 
+SCALARS = (int, float, np.generic)
+
 
 def as_parallel(env: Any) -> Any:
     if hasattr(env, "agent_iter"):
@@ -66,11 +68,11 @@ class TupleEnv:
 
     def _by_agent(self, values: Any, what: str) -> dict[str, Any]:
         """One value stands for all agents."""
-        if isinstance(values, int | float | np.generic):
+        if isinstance(values, SCALARS):
             return dict.fromkeys(self.possible_agents, values)
         if len(values) != len(self.possible_agents):
             raise InputError(f"it gave {len(values)} {what} for {len(self.possible_agents)} agents")
-        return dict(zip(self.possible_agents, values, strict=False))
+        return dict(zip(self.possible_agents, values))  # noqa: B905  (a keyword doubles its cost)
 
     def _infos(self, info: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
         if not isinstance(info, dict):

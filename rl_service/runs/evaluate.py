@@ -83,7 +83,8 @@ def open_run(path: Path, overrides: Mapping[str, Any], best: bool = False) -> St
 def _changed(stored: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Another environment starts from its own settings, and a team's new role replaces its old one."""
     kept = stored | {"env_config": {}} if overrides.get("env", stored["env"]) != stored["env"] else stored
-    recast = {key.split(".")[1] for key in flattened(overrides) if key.startswith("teams.")}
+    named = flattened(overrides)
+    recast = {name for name in stored["teams"] if {f"teams.{name}.script", f"teams.{name}.policy"} & named.keys()}
     teams = {
         name: {"agents": team.get("agents", [])} if name in recast else team for name, team in stored["teams"].items()
     }

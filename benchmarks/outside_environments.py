@@ -1,0 +1,57 @@
+"""Trains briefly on unchanged packages, through the command, and prints a Markdown table of what happened.
+
+pip install -e '.[outside]' && python benchmarks/outside_environments.py [ENV ...]
+"""
+
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from mpe2.all_modules import mpe_environments
+
+from rl_service import load_policy
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support import cli
+
+ALGORITHMS = dict.fromkeys(mpe_environments, "mappo") | {
+    "sisl/multiwalker_v10": "masac_lv",
+    "sisl/pursuit_v6": "mrrc",
+    "butterfly/pistonball_v6": "mappo",
+    "lbforaging:Foraging-2s-8x8-2p-2f-coop-v3": "qmix",
+    "rware:rware-tiny-2ag-v2": "qmix",
+    "classic/tictactoe_v3": "mappo",
+}
+BRIEF = ["steps=256", "episode_limit=50", "evaluation.episodes=1", "training.num_envs=2", "training.rollout_length=32"]
+EARLY_UPDATES = ["training.warmup_steps=64", "training.steps_per_update=32"]
+
+
+def row(env: str, algorithm: str, out: Path) -> tuple[int, str]:
+    extra = [] if algorithm == "mappo" else EARLY_UPDATES
+    status, _, messages = cli("train", f"algorithm={algorithm}", f"env={env}", *BRIEF, *extra, "--out", out)
+    if status:
+        outcome = f"| | {'refused' if status == 2 else 'FAILED'}: {messages.splitlines()[-1].removeprefix('Error: ')}"
+    else:
+        specs = {team: actor.spec for team, actor in load_policy(out).actors.items()}
+        teams = ", ".join(f"{team} ({spec.size})" for team, spec in specs.items())
+        sizes = ", ".join("×".join(map(str, spec.image_shape or [spec.observation_size])) for spec in specs.values())
+        outcome = f"{teams} | {sizes} | ran {json.loads((out / 'result.json').read_text())['env_steps']} steps"
+    return status, f"| `{env}` | {algorithm} | {outcome} |"
+
+
+def main() -> None:
+    print("| Environment | Algorithm | Teams (agents) | Observation | Outcome |\n|---|---|---|---|---|")
+    statuses = set()
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{scratch}/mlflow.db"
+        for index, env in enumerate(sys.argv[1:] or ALGORITHMS):
+            status, text = row(env, ALGORITHMS.get(env, "mappo"), Path(scratch, str(index)))
+            statuses.add(status)
+            print(text, flush=True)
+    sys.exit(1 in statuses)
+
+
+if __name__ == "__main__":
+    main()
