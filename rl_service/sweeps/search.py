@@ -150,7 +150,11 @@ class Study:
 
     def _reopen(self, record: FrozenTrial) -> optuna.Trial:
         if record.state == TrialState.FAIL:
-            same = {"params": record.params, "distributions": record.distributions, "user_attrs": record.user_attrs}
+            same: dict[str, Any] = {
+                "params": record.params,
+                "distributions": record.distributions,
+                "user_attrs": record.user_attrs,
+            }
             self.study.add_trial(optuna.trial.create_trial(state=TrialState.RUNNING, **same))
             record = self.study.get_trials(deepcopy=False)[-1]
         study_id = self.storage.get_study_id_from_name(self.study.study_name)
