@@ -47,10 +47,9 @@ class EnvMaker:
         if name is None:
             factory = find_factory(self.env, TASKS)
             return replace(self, factory=factory, teams=outside_teams(factory, self.config, self.teams))
-        if self.episode_limit:
-            raise InputError(
-                f"episode_limit is for outside environments; see `rl-service list {name}` for its settings"
-            )
+        if self.episode_limit or self.team_reward != "mean":
+            key = "episode_limit" if self.episode_limit else "team_reward"
+            raise InputError(f"{key} is for outside environments; see `rl-service list {name}` for its settings")
         task = task_class(name)
         settings = task.Settings.parse({**task.settings_for_teams(self.teams), **self.config}, "env_config")
         return replace(self, env=name, config=settings.model_dump(mode="json"))

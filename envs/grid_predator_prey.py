@@ -158,7 +158,7 @@ def advance(
                     walk(grid, cell, prey, free_moves[int(rng.random() * free)])
 
         hunting = False
-        for predator in range(c.predators):
+        for predator in predators:
             nearest = 2 * c.size
             for prey in all_prey:
                 if present[predator] and present[prey]:

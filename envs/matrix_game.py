@@ -78,7 +78,7 @@ class MatrixGame(Task):
     def describe(self) -> EnvSpec:
         agents, shape = agent_names("agent", 2), np.shape(self.settings.payoff)
         observation_spaces = uniform_spec(agents, STAGES, spaces.Discrete(1)).observation_spaces
-        action_spaces = {agent: spaces.Discrete(count) for agent, count in zip(agents, shape, strict=True)}
+        action_spaces: dict[str, spaces.Space] = dict(zip(agents, map(spaces.Discrete, shape), strict=True))
         return EnvSpec(observation_spaces, action_spaces, episode_limit=2)
 
     def new_world(self) -> World:

@@ -17,7 +17,7 @@ class BatchedParallelEnv(ParallelEnv):
         self.env, self.render_mode = env, render_mode
         self.metadata = {"name": name, "render_modes": ["rgb_array"], "is_parallelizable": True}
         self.possible_agents = list(env.spec.everyone.agents)
-        self.agents = []
+        self.agents: list[str] = []
         # A space carries a random generator, so each agent needs its own.
         self.observation_spaces = {agent: deepcopy(space) for agent, space in env.spec.observation_spaces.items()}
         self.action_spaces = {agent: deepcopy(space) for agent, space in env.spec.action_spaces.items()}

@@ -25,7 +25,7 @@ algorithms:
     default: &sac
       all: &sac_all
         {gamma: 0.95, num_envs: 128, rollout_length: 3, steps_per_update: 48, batch_size: 128, actor_lr: 3e-3,
-         critic_lr: 3e-3, tau: 0.1, final_lr: 0.2, optimism_fades: [0.4, 0.7]}
+         critic_lr: 3e-3, tau: 0.1, final_lr: 0.05, optimism_fades: [0.4, 0.7]}
     paper: &sac_paper
       all: &sac_paper_all
         {gamma: 0.95, tau: 0.001, actor_lr: 1e-3, critic_lr: 1e-3, batch_size: 1024, steps_per_update: 1, num_envs: 1,
@@ -36,7 +36,8 @@ algorithms:
   bsi: {default: *sac, paper: *sac_paper}
   masac_lv:
     default:
-      all: {<<: *sac_all, latent_size: 4, latent_lr: 1e-3, latent_samples: 8}
+      # The copies' episodes run in step, so the newest 1,000 steps would all show the same moment of an episode.
+      all: {<<: *sac_all, latent_size: 4, latent_lr: 1e-3, latent_samples: 8, latent_recent_steps: 16_000}
       box_pushing: {r_max: 2}
     paper:
       all:

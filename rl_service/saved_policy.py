@@ -26,7 +26,7 @@ class Policy:
     """Acts for every team that was trained or frozen in a run, on PettingZoo's dictionaries."""
 
     actors: dict[str, Actor]  # by team
-    about: dict[str, Any]  # algorithm, env, env_steps and evaluation
+    about: dict[str, Any]  # algorithm, env, team_reward, env_steps and evaluation
 
     def __post_init__(self) -> None:
         self.reset()
@@ -63,7 +63,8 @@ class Policy:
                 if rewards is None:
                     raise InputError("this policy reads the last step's reward: pass `rewards` to act()")
                 paid = [reward for agent, reward in rewards.items() if str(agent) in actor.spec.codecs] or [0]
-                actor.note_reward(self._carries[team], np.mean(paid, keepdims=True))
+                combine = np.sum if self.about["team_reward"] == "sum" else np.mean
+                actor.note_reward(self._carries[team], combine(paid, keepdims=True))
             observation, mask = actor.spec.encode(observations, infos)
             inputs = torch.from_numpy(observation)[:, None], torch.from_numpy(mask)[:, None], self._carries[team]
             action, self._carries[team], _ = actor(*inputs, Mode.SAMPLE if sample else Mode.GREEDY)

@@ -44,5 +44,5 @@ def untrained_run(algorithm, env, path="run", **job):
     path.mkdir()
     RunDirectory(path).begin(requested, plan.job.as_data())
     actors = {team: learning.build(0).actor for team, learning in plan.learning.items()}
-    Policy(actors, {"algorithm": algorithm}).save(path / FINAL)
+    Policy(actors, {"algorithm": algorithm, "team_reward": "mean"}).save(path / FINAL)
     return path

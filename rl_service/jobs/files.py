@@ -129,7 +129,7 @@ def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
 
 def flattened(data: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:
     """Nested dictionaries as one, with dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in data.items():
         if isinstance(value, dict):
             flat |= {f"{key}{separator}{inner}": leaf for inner, leaf in flattened(value, separator).items()}

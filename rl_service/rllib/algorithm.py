@@ -106,7 +106,8 @@ class MethodAlgorithm(Algorithm):
         self.env_runner.set_weights(weights)
 
     def step(self) -> dict[str, Any]:
-        plan, first_step, started, scores = self.plan, self.env_steps, time.perf_counter(), []
+        plan, first_step, started = self.plan, self.env_steps, time.perf_counter()
+        scores: list[np.ndarray] = []
 
         def passed(multiple: float) -> bool:
             return first_step // multiple < self.env_steps // multiple or first_step < plan.steps <= self.env_steps
@@ -137,7 +138,7 @@ class MethodAlgorithm(Algorithm):
     def team_policy(self) -> Policy:
         """The current policy, as `load_policy` would give it. It shares the algorithm's weights."""
         job = self.plan.job.as_data()
-        about = {"algorithm": job["algorithm"], "env": job["env"], "env_steps": self.env_steps}
+        about = {key: job[key] for key in ("algorithm", "env", "team_reward")} | {"env_steps": self.env_steps}
         return Policy(self.env_runner.actors | self.plan.frozen, about | {"evaluation": self.evaluation})
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:

@@ -72,7 +72,8 @@ class MethodConfig(AlgorithmConfig):
         self.validate_env_runners_after_construction = False
         self.delay_between_env_runner_restarts_s = 0
         self.log_sys_usage = False
-        self.preset, self.teams, self.team_reward = "default", {}, "mean"
+        self.preset, self.team_reward = "default", "mean"
+        self.teams: dict[str, Any] = {}
         self.steps = self.episode_limit = self.evaluate_every = self.evaluation_duration = None
         self.device, self.threads, self.overlap = "auto", 1, False
         self.plan: Plan | None = None  # only on the copy that a built algorithm gives its workers

@@ -85,6 +85,8 @@ def _retried(method: Any) -> Any:
 class Learners(LearnerGroup):
     """Remote learners are plain actors: Ray Train's launcher opens a port on every interface."""
 
+    _learner: Any
+
     def __init__(self, config: Any) -> None:
         self._workers: list[Any] = []
         spec, count = module_spec(config.plan), config.num_learners

@@ -36,7 +36,7 @@ class TorchRandomness:
 
     @contextmanager
     def active(self, rank: int = 0) -> Iterator[None]:
-        seed = int(np.random.SeedSequence([self.rng.integers(2**63), rank]).generate_state(1)[0])
+        seed = int(np.random.SeedSequence([int(self.rng.integers(2**63)), rank]).generate_state(1)[0])
         generators = [torch.default_generator]
         if self.device.type == "cuda":
             generators.append(torch.cuda.default_generators[self.device.index or 0])

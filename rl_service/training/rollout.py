@@ -39,7 +39,7 @@ class Sample:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         fragments = {team: Trajectory.from_items(arrays) for team, arrays in state["fragments"].items()}
-        return cls(**state | {"fragments": fragments})
+        return cls(fragments, state["env_steps"], state["score_names"], state["scores"])
 
 
 class Rollout:

@@ -22,7 +22,8 @@ class Team:
 
 def arrange_teams(env: EnvSpec, wanted: Mapping[str, Sequence[str]]) -> list[Team]:
     """The job's teams, by name and agents. Agents that it leaves out stay in the environment's own teams."""
-    agents, team_of = env.everyone.agents, {}
+    agents = env.everyone.agents
+    team_of: dict[str, str] = {}
     for name, patterns in wanted.items():
         if not patterns and name not in env.teams:
             raise InputError(f"teams.{name}: list its agents, or name one of the environment's: {', '.join(env.teams)}")
