@@ -75,6 +75,10 @@ algorithms:
       all: {batch_size: 32, steps_per_update: 256, tau: 0.03}
       spread: {gamma: 0.9}
       matrix_game: {steps_per_update: 16, window: 2, exploration_steps: 20_000}
+      smax: {actor_width: 128, tau: 0.05, exploration_steps: 100_000}
+      outside:
+        {recurrent: true, standardise_rewards: true, gamma: 0.97, batch_size: 64, tau: 0.05, exploration_steps: 300_000,
+         final_lr: 0.2}
     paper: &q_paper
       # One episode is collected for each update, and 5,000 are kept: here, in steps of episodes that reach the limit.
       all:
@@ -100,14 +104,21 @@ algorithms:
     paper:
       all: {num_envs: 12, rollout_length: 8, steps_per_update: 25, batch_size: 1024, window: 1, replay_size: 1_000_000,
             tau: 0.001, actor_width: 128, critic_width: 128, share_weights: false, previous_action: false, alpha: 0.01}
-  mrrc:
-    default: &mrrc
+  mrrc_no_irr:
+    default: &cooperative
       all: {batch_size: 32, steps_per_update: 384, td_lambda: 0.3, tau: 1, target_every: 25, exploration_start: 0.5,
             num_envs: 128}
       spread: {gamma: 0.9}
       matrix_game: {steps_per_update: 32}
+      smax: &mrrc_smax
+        {td_lambda: 0.6, tau: 0.05, target_every: 1, critic_width: 128, exploration_start: 1, exploration_steps: 100_000,
+         entropy_weight: 0.1, previous_action: false, final_lr: 0.05}
     paper: &mrrc_paper
       all: *facmac_paper
       grid_predator_prey: *episodic_grid
-  mrrc_no_irr: {default: *mrrc, paper: *mrrc_paper}
+  mrrc:
+    default: &mrrc
+      <<: *cooperative
+      smax: {<<: *mrrc_smax, conversion: false, kl_weight: 3, handover: 0.1}
+    paper: *mrrc_paper
   mrrc_no_mnr: {default: *mrrc, paper: *mrrc_paper}
