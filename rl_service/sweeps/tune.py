@@ -17,6 +17,7 @@ from unittest.mock import patch
 
 import ray
 from ray import tune
+from ray.tune.progress_reporter import TrialProgressCallback
 
 from rl_service.errors import InputError, Interrupted
 from rl_service.rllib.capacity import Bundle, check_fits, cluster_nodes
@@ -100,8 +101,20 @@ class Offers(tune.search.Searcher):
         pass
 
 
-class Events(tune.Callback):
-    """Tells the sweep what Tune sees, and the workers when to stop."""
+class Forgetful(tune.schedulers.FIFOScheduler):
+    """Tune keeps about 40 kB for each ended trial, and walks through them all at every step."""
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        controller = tune_controller._tune_controller
+        while len(controller._stopped_trials) > 1:  # Tune's closing analysis expects at least one
+            ended = controller._stopped_trials.pop()
+            controller._trials.remove(ended)
+            controller._trials_to_cache.discard(ended)
+        return super().choose_trial_to_run(tune_controller)
+
+
+class Events(TrialProgressCallback):
+    """Tells the sweep what Tune sees, and the workers when to stop. Tune's own reporter would keep every trial."""
 
     def __init__(self, sweep: "Sweep", on_step: Callable[[], None]) -> None:
         self.sweep, self.on_step = sweep, on_step
@@ -114,6 +127,9 @@ class Events(tune.Callback):
             self.sweep.finish(trial.config["trial"].path, result["outcome"])
         else:
             self._hear(trial, dict(result["row"]))
+
+    def on_trial_complete(self, **_: Any) -> None:
+        pass
 
     def on_trial_recover(self, trial: Any, **_: Any) -> None:
         self.sweep.progress.pop(trial.config["trial"].path, None)
@@ -157,6 +173,7 @@ def run_on_tune(
         tune.run(
             tune.with_resources(actor, lambda config: tune.PlacementGroupFactory(config["bundles"])),
             search_alg=Offers(sweep, nodes),
+            scheduler=Forgetful(),
             callbacks=[Events(sweep, on_step)],
             num_samples=-1,
             reuse_actors=True,
