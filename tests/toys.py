@@ -61,7 +61,7 @@ class Signal(Toy):
 
     def pay(self, copies, actions):
         sign = self.out.observation[copies, :, 0]
-        right = actions == (sign > 0) if self.spec.everyone.discrete else 1 - np.abs(actions - sign / 2)
+        right = actions == (sign > 0) if self.spec.everyone.discrete else (1 + actions * sign) / 2
         self.start(copies)
         return right.mean(1), right
 
