@@ -11,7 +11,7 @@ install: .venv/.installed
 # PyTorch goes first and alone, so that a build of it that pip has been pointed to is the one that stays.
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $$(grep '^torch==' constraints.txt)
+	$(BIN)/pip install --quiet --constraint constraints.txt $$(grep ^torch== constraints.txt)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 

@@ -50,9 +50,8 @@ def main(
         returns = ", ".join(f"{result['evaluation']['return_mean']:.1f}" for result in results)
         seconds, first = mean(result["wall_seconds"] for result in results), results[0]
         steps = f"{round(first['env_steps'], -4) // 1000}k"
-        print(
-            f"| `{name}` | {method_class(name).action_kinds[0]} | {steps} | {random_return(name):.1f} | {returns} | {seconds:.0f} |"
-        )
+        kind = method_class(name).action_kinds[0]
+        print(f"| `{name}` | {kind} | {steps} | {random_return(name):.1f} | {returns} | {seconds:.0f} |")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-"""Runs a sweep against MLflow on PostgreSQL, with --out on an S3 server, stopping each midway; checks that nothing is lost.
+"""Runs a sweep against MLflow on PostgreSQL and an S3 server, stops each midway, and checks that nothing is lost.
 
-Needs `pip install '.[cluster]'`, and PostgreSQL's `initdb` and `postgres` and SeaweedFS's `weed` on PATH. Everything listens
-on loopback only, and ends with this command.
+Needs `pip install '.[cluster]'`, and PostgreSQL's `initdb` and `postgres` and SeaweedFS's `weed` on PATH.
+Everything listens on loopback only, and ends with this command.
 """
 
 import json
@@ -22,7 +22,7 @@ from rl_service.runs.metrics import read_rows
 from rl_service.runs.place import readable
 from rl_service.runs.store import MLFLOW_DEFAULTS, open_store
 
-JOB = ["algorithm=vdn", "env=spread", "steps=600000", "evaluation.every=20000", "evaluation.episodes=8"]
+JOB = ["algorithm=vdn", "env=spread", "steps=1500000", "evaluation.every=100000", "evaluation.episodes=8"]
 SEEDS, OUTAGE_SECONDS = 2, 12
 
 
@@ -118,9 +118,7 @@ def check(out: str, tracking: str) -> None:
             assert len(list(result.parent.glob("checkpoints/*.npz"))) == 2
             run = out.replace("?", f"/{result.parent.relative_to(sweep)}?")
             assert json.loads(rl_service("evaluate", run, "--json")) == json.loads(result.read_text())["evaluation"]
-            print(
-                f"{result.parent.relative_to(sweep)}: {len(steps)} reports in both places, and its policy scores the same"
-            )
+            print(f"{result.parent.relative_to(sweep)}: {len(steps)} reports in both; its policy scores the same")
     rl_service("report", out)
     print("Nothing was lost.")
 

@@ -1,0 +1,58 @@
+"""Runs at a storage URI. A local folder stands in for the store; benchmarks/outages.py uses a real one."""
+
+import json
+from pathlib import Path
+
+import pytest
+from pyarrow import fs
+from support import cli, refusal
+
+from rl_service import InputError, TrainingError
+from rl_service.runs import place
+from rl_service.runs.place import claimed
+
+URI = "store://bucket/run"
+JOB = ("train", "algorithm=vdn", "env=spread", "evaluation={every: 500, episodes: 4}", "--out", URI)
+
+
+@pytest.fixture(autouse=True)
+def store(monkeypatch, tmp_path):
+    class Store:
+        from_uri = staticmethod(lambda uri: (fs.LocalFileSystem(), str(tmp_path / uri.removeprefix("store://"))))
+
+    monkeypatch.setattr(fs, "FileSystem", Store)
+    monkeypatch.setattr(place, "HEARTBEAT_SECONDS", 0.05)
+    monkeypatch.setattr(place, "LEASE_SECONDS", 1.5)
+
+
+def test_a_run_is_extended_and_evaluated_after_its_owner_was_killed():
+    assert cli(*JOB, "steps=1000").status == 0
+    Path("bucket/run/.lock").write_text("an owner that no longer renews its lease")
+    assert "from step" in cli(*JOB, "steps=3000").err
+    result = json.loads(Path("bucket/run/result.json").read_text())
+    assert result["env_steps"] >= 3000 and len(list(Path("bucket/run/checkpoints").iterdir())) == 2
+    assert json.loads(cli("evaluate", URI, "--json").out) == result["evaluation"]
+    assert "seed is 1" in refusal(*JOB, "seed=1")
+
+
+def test_a_living_owner_is_left_alone():
+    with claimed(URI), pytest.raises(InputError, match="in use by another process"), claimed(URI):
+        pass
+
+
+def test_an_owner_that_was_superseded_writes_nothing(monkeypatch):
+    monkeypatch.setattr(place, "HEARTBEAT_SECONDS", 60)
+    with pytest.raises(TrainingError, match="taken over"), claimed(URI) as own:
+        Path("bucket/run/.lock").write_text("its successor")
+        (own.path / "result.json").write_text("{}")
+    assert not Path("bucket/run/result.json").exists()
+
+
+def test_what_an_outage_held_up_is_sent_later():
+    with claimed(URI) as own:
+        Path("bucket/run/checkpoints").write_text("a file where the folder should go makes uploads fail")
+        (own.path / "checkpoints").mkdir()
+        (own.path / "checkpoints/1.npz").write_text("state")
+        own.publish()
+        Path("bucket/run/checkpoints").unlink()
+    assert Path("bucket/run/checkpoints/1.npz").read_text() == "state"
