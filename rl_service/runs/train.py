@@ -166,7 +166,7 @@ class Run:
         location = self.place.name if is_uri(self.place.name) else self.place.path.resolve()
         record = Record(
             id=self.directory.identity["id"],
-            name=self.name or f"{job['algorithm']} {job['env']} seed {job['seed']}",
+            name=self.name or f"{job['algorithm']} seed {job['seed']} on {job['env']}",
             params=flattened(job),
             tags={"algorithm": job["algorithm"], "env": job["env"], "directory": location, **changing, **self.tags},
             parent=self.parent,
