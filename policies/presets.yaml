@@ -5,7 +5,7 @@
 every_algorithm:
   default:
     all: {steps: 1_000_000}
-    box_pushing: {steps: 400_000}
+    box_pushing: {steps: 500_000}
     predator_prey: {steps: 400_000}
     spread: {steps: 500_000}
     matrix_game: {steps: 20_000}
@@ -27,8 +27,8 @@ algorithms:
         {gamma: 0.95, num_envs: 128, rollout_length: 3, steps_per_update: 48, batch_size: 128, actor_lr: 3e-3,
          critic_lr: 3e-3, tau: 0.1, final_lr: 0.05, optimism_fades: [0.4, 0.7]}
       box_pushing: &sac_box
-        {share_weights: false, critic_width: 128, rollout_length: 2, batch_size: 192, actor_lr: 1e-3, critic_lr: 2e-3,
-         tau: 0.08, final_lr: 0.1, replay_size: 100_000}
+        {share_weights: false, critic_width: 128, rollout_length: 2, steps_per_update: 32,
+         actor_lr: 1e-3, critic_lr: 2e-3, tau: 0.08, final_lr: 0.1, replay_size: 100_000}
       spread: &sac_spread {steps: 200_000, gamma: 0.9}
     paper: &sac_paper
       all: &sac_paper_all
@@ -42,7 +42,7 @@ algorithms:
     default:
       # The copies' episodes run in step, so the newest 1,000 steps would all show the same moment of an episode.
       all: {<<: *sac_all, latent_size: 4, latent_lr: 1e-3, latent_samples: 8, latent_recent_steps: 16_000}
-      box_pushing: {<<: *sac_box, r_max: 2, latent_lr: 3e-4, latent_every: 8}
+      box_pushing: {<<: *sac_box, r_max: 2, latent_lr: 3e-4, latent_every: 16}
       spread: *sac_spread
     paper:
       all:
@@ -52,7 +52,7 @@ algorithms:
   maddpg:
     default:
       all: {<<: *sac_all, steps_per_update: 128, batch_size: 64, window: 4, previous_action: false, exploration_end: 0.2}
-      box_pushing: {<<: *sac_box, batch_size: 96}
+      box_pushing: {<<: *sac_box, steps_per_update: 64}
       spread: {gamma: 0.9}
     paper:
       all: {<<: *sac_paper_all, window: 1, previous_action: false, exploration_end: 0.1}
@@ -63,7 +63,7 @@ algorithms:
       box_pushing: {gamma: 0.95}
       predator_prey: {gamma: 0.95}
       spread: {gamma: 0.9}
-      smax: {steps: 1_000_000, epochs: 2, actor_width: 128, critic_width: 128}
+      smax: {epochs: 2, actor_width: 128, critic_width: 128}
       smac: {rollout_length: 256}
       outside: {rollout_length: 128}
     paper: &ppo_paper
