@@ -104,8 +104,11 @@ class TestPredatorPrey:
 
     @pytest.mark.parametrize(
         ("scenario", "contacts", "paid"),
-        [(1, 1, {-1}), (1, 2, {-0.2}), (1, 3, {7}), (2, 1, {-0.9, -1.1, -1.3}), (2, 2, {-0.2, -0.3, -0.4}), (2, 3, {6, 7, 8})],
-    )  # fmt: skip
+        [
+            *[(1, 1, {-1}), (1, 2, {-0.2}), (1, 3, {7})],
+            *[(2, 1, {-0.9, -1.1, -1.3}), (2, 2, {-0.2, -0.3, -0.4}), (2, 3, {6, 7, 8})],
+        ],
+    )
     def test_contact_rewards(self, scenario, contacts, paid):
         env = started("predator_prey", 64, scenario=scenario, scripted_prey=False)
         env.world.position[:] = [[0.25, 0]] * contacts + [[0.9, 0]] * (3 - contacts) + [[0, 0]]
