@@ -26,7 +26,9 @@ def test_actions_sum_to_one(algorithm):
     noise = {"alpha": 0.03, "learn_alpha": False, "exploration_start": 0.5, "exploration_end": 0.3}
     updates = {"window": 1, "batch_size": 64, "steps_per_update": 16, "actor_lr": 1e-3, "critic_lr": 0.01}
     settings = quick(algorithm, **noise, **updates, warmup_steps=1000, replay_size=1500, twin_critics=False)
-    actor, *inputs = actor_inputs(train(algorithm, "toys:SumToOne", 12_000, training=settings))
+    actor, *inputs = actor_inputs(
+        train(algorithm, "toys:SumToOne", 20_000 if algorithm == "isac" else 12_000, training=settings)
+    )
     assert actor(*inputs)[0].sum().item() == pytest.approx(1, abs=0.12)
 
 

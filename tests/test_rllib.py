@@ -19,7 +19,7 @@ from support import TESTS, build, train
 from rl_service import MASACLV, InputError, MASACLVConfig, MRRCConfig, start_ray
 from rl_service.rllib.cluster import private_environment
 
-SMALL = {"num_envs": 8, "batch_size": 16, "warmup_steps": 32, "steps_per_update": 16}
+SMALL = {"num_envs": 8, "rollout_length": 4, "batch_size": 16, "warmup_steps": 32, "steps_per_update": 16}
 
 
 def small_config():

@@ -66,7 +66,9 @@ def test_a_killed_run_ends_like_an_unbroken_one(kill):
 
 
 def test_what_a_run_leaves():
-    output = succeeds(*LV, "steps=1500", "evaluation.every=500")
+    output = succeeds(
+        *LV[:3], "steps=1500", "training.warmup_steps=200", "evaluation.episodes=32", "evaluation.every=500"
+    )
     (run,) = Path("runs").iterdir()
     assert str(run) in output
     assert len(list(run.glob("checkpoints/*"))) == 2
@@ -87,7 +89,7 @@ def test_what_a_run_leaves():
 
 
 def test_the_same_command_resumes_extends_or_refuses():
-    job = (*VDN, "evaluation.every=500", "training.gamma=0.9")
+    job = (*VDN, "evaluation.every=500", "training.gamma=0.77")
     succeeds(*job, "steps=1000", "--out", "run")
     assert "is finished" in succeeds(*job, "steps=1000", "--out", "run")
     assert "is finished" in succeeds("train", "run/job.yaml", "--out", "run")
@@ -136,7 +138,7 @@ def test_a_newer_format_is_refused():
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint():
     job = ("algorithm=vdn", "env=toys:Poisoned", "env_config={actions: 2, steps: 50}", "evaluation.every=1000")
-    status, _, err = cli("train", *job, *SMALL, "steps=20000", "--out", "run")
+    status, _, err = cli("train", *job, *SMALL, "training.standardise_rewards=false", "steps=20000", "--out", "run")
     assert status == 1 and "the critic loss or its gradient is not finite at step" in err
     assert all(np.isfinite(values).all() for values in final_state("run")["learner"]["team"]["weights"].values())
     assert mlflow_runs()[1][0].info.status == "FAILED"

@@ -124,6 +124,7 @@ def test_more_seeds_or_steps_extend_it_and_other_changes_are_refused():
 
 def test_a_failed_trial_is_named_stops_no_other_and_is_tried_again():
     job = ("algorithm=vdn", "grid.env=[toys:Poisoned, toys:Signal]", "env_config.actions=2", "steps=2048", *TINY)
+    job += ("training.standardise_rewards=false",)  # which would tame the poisoned reward
     (status, out, err), _ = sweep_here(*job, "--out", "sweep", report=True)
     assert status == 1 and "1 of 2 trials failed" in err and "\n  toys:Poisoned seed 0" in err
     assert "Finished 1 of 2" in out and Path("sweep/report/report.html").exists()

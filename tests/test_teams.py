@@ -27,7 +27,7 @@ def test_prey_learns_alongside_and_then_plays_frozen():
     assert {"return_mean", "prey/return_mean"} <= together.evaluate().keys()
 
     resumed = type(together).from_checkpoint("together")
-    for own in (together, resumed):
+    for own in (together, resumed) * 3:
         own.training_step()
     np.testing.assert_equal(resumed.get_state(), together.get_state())
 

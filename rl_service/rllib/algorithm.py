@@ -5,7 +5,7 @@ import tempfile
 import threading
 import time
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import ray
@@ -42,16 +42,11 @@ CHECKPOINT_FILE = "checkpoint.npz"
 class MethodAlgorithm(Algorithm):
     """One `train()` runs rounds of sampling and learning until a report is due: ten between evaluations."""
 
-    config_class: ClassVar[type[MethodConfig]]
     config: Any
 
     def __init__(self, config: Any = None, **kwargs: Any) -> None:
         with without_route_lookup():
             super().__init__(config=config, **kwargs)
-
-    @classmethod
-    def get_default_config(cls) -> MethodConfig:
-        return cls.config_class()
 
     @classmethod
     def default_resource_request(cls, config: Any) -> PlacementGroupFactory:

@@ -18,7 +18,9 @@ def _classes(name: str) -> tuple[type[MethodAlgorithm], type[MethodConfig]]:
     method = method_class(name)
     about = {"__module__": __name__, "__doc__": method.__doc__}
     config: Any = type(f"{method.__name__}Config", (MethodConfig,), about | {"algorithm": name})
-    config.algorithm_class = type(method.__name__, (MethodAlgorithm,), about | {"config_class": config})
+    # Behind a function, because Ray walks an actor's class attributes and would go round the two for ever.
+    default = {"get_default_config": classmethod(lambda cls: config())}
+    config.algorithm_class = type(method.__name__, (MethodAlgorithm,), about | default)
     return config.algorithm_class, config
 
 
