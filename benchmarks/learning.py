@@ -5,7 +5,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from statistics import mean
 from typing import Annotated
 
 import typer
@@ -44,14 +43,13 @@ def main(
 ) -> None:
     with ThreadPoolExecutor(cores) as pool:
         runs = {name: [pool.submit(train, name, own, out) for own in seed] for name in METHODS}
-    print("| Algorithm | Actions | Steps | Random play | Return, by seed | Seconds |\n|---|---|---|---|---|---|")
+    print("| Algorithm | Actions | Steps | Random play | Return, by seed |\n|---|---|---|---|---|")
     for name, futures in runs.items():
         results = [future.result() for future in futures]
         returns = ", ".join(f"{result['evaluation']['return_mean']:.1f}" for result in results)
-        seconds, first = mean(result["wall_seconds"] for result in results), results[0]
-        steps = f"{round(first['env_steps'], -4) // 1000}k"
+        steps = f"{round(results[0]['env_steps'], -4) // 1000}k"
         kind = method_class(name).action_kinds[0]
-        print(f"| `{name}` | {kind} | {steps} | {random_return(name):.1f} | {returns} | {seconds:.0f} |")
+        print(f"| `{name}` | {kind} | {steps} | {random_return(name):.1f} | {returns} |")
 
 
 if __name__ == "__main__":
