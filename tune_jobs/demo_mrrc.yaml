@@ -2,4 +2,3 @@
 algorithm: mrrc
 env: grid_predator_prey
 env_config: {predators: 6, prey: 1}
-steps: 500_000
