@@ -11,7 +11,7 @@ from rl_service import VDNConfig, start_ray
 from rl_service.envs import BatchedEnv
 from rl_service.specs import EnvSpec
 
-AGENTS, COPIES, ROLLOUT_LENGTH = ("first", "second"), 8, 32
+AGENTS, COPIES, ROLLOUT_LENGTH = ("first", "second"), 32, 8
 
 
 class Waiting(BatchedEnv):
@@ -32,7 +32,7 @@ class Waiting(BatchedEnv):
 
 def measure(runners: int, wait: float, size: int, seconds: float) -> tuple[float, float, int]:
     """Steps a second; and for one round, the driver's CPU seconds and the bytes that it receives."""
-    settings = {"num_envs": COPIES, "rollout_length": ROLLOUT_LENGTH, "warmup_steps": 10**9, "replay_size": 2000}
+    settings = {"num_envs": COPIES, "rollout_length": ROLLOUT_LENGTH, "warmup_steps": 10**9, "replay_size": 1000}
     config = (
         VDNConfig().environment(Waiting, env_config={"wait": wait, "size": size}).training(**settings, actor_width=8)
     )

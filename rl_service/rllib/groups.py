@@ -17,6 +17,7 @@ from rl_service.training.rollout import Sample
 from rl_service.training.weights import Arrays
 
 RUNNER_RETRIES = 3  # for one request; a runner that dies more often than this is not going to recover
+MAX_INLINE_BYTES = 90_000
 CAPACITY_CHECK_SECONDS = 300  # long enough for a lost node to be replaced
 
 
@@ -43,7 +44,10 @@ class Runners(EnvRunnerGroup):
         self._remote_config, self._ignore_ray_errors_on_env_runners = config, False
         self._local_env_runner = TeamEnvRunner(config=config, worker_index=0)
         actor = ray.remote(num_cpus=1, max_restarts=-1)(TeamEnvRunner)
-        self.remote = [actor.remote(config=config, worker_index=1 + index) for index in range(config.num_env_runners)]
+        self._arguments = _restartable(config) if config.num_env_runners else None
+        self.remote = [
+            actor.remote(config=self._arguments, worker_index=1 + index) for index in range(config.num_env_runners)
+        ]
         self._worker_manager = FaultTolerantActorManager(self.remote, init_id=1)
 
     def request(self, weights: dict[str, Arrays], env_steps: int) -> list[Any]:
@@ -76,6 +80,11 @@ class Runners(EnvRunnerGroup):
             ray.wait([runner.stop.remote() for runner in self.remote], num_returns=len(self.remote), timeout=10)
         self._worker_manager.clear()
         self.remote = []
+
+
+def _restartable(config: Any) -> Any:
+    """Ray moves a large argument to its object store, where a restart finds it only while someone holds on to it."""
+    return ray.put(config) if len(ray.cloudpickle.dumps(config)) > MAX_INLINE_BYTES else config
 
 
 def _retried(method: Any) -> Any:
