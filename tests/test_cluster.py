@@ -98,7 +98,11 @@ def test_a_run_outlasts_a_runner_a_learner_and_a_node(private):
         driver = launch("train", *job, "--out", "run", **private | {"RAY_ADDRESS": cluster.stdout.readline().strip()})
 
         def worker(kind):
-            return next(p for p in cluster.children(recursive=True) if f"ray::{kind}" in " ".join(p.cmdline()))
+            for process in cluster.children(recursive=True):
+                with suppress(psutil.NoSuchProcess):  # idle workers come and go
+                    if f"ray::{kind}" in " ".join(process.cmdline()):
+                        return process
+            raise AssertionError(f"no {kind} is running")
 
         def reach(step):
             wait_for(lambda: any(row["env_steps"] >= step for row in read_rows(Path("run/metrics.csv"))), driver)
