@@ -126,7 +126,7 @@ def scores_agree(script: str, ours: Arrays, theirs: Arrays) -> bool:
         close = abs(mine.mean() - peer.mean()) <= STANDARD_ERRORS * np.sqrt((mine.var() + peer.var()) / len(mine))
         cells.append(f"{score} {mine.mean():.3f} | {peer.mean():.3f}{'' if close else ' DIFFERS'}")
         agree &= close
-    print(f"  {script:7}{', '.join(cells)}, steps/s {ours['speed']:,.0f} | {theirs[f'{script}/speed']:,.0f}")
+    print(f"  {script:7}{', '.join(cells)}")
     return agree
 
 

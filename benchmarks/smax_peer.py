@@ -20,6 +20,14 @@ def by_agent(env: Any, values: dict[str, jax.Array]) -> jax.Array:
     return jnp.stack([values[agent] for agent in env.agents])
 
 
+def start(env: Any, key: jax.Array) -> tuple[tuple[jax.Array, Any], dict[str, jax.Array]]:
+    """The key and state that steps hand on, and the first observations."""
+    key, reset_key = jax.random.split(key)
+    observations, state = env.reset(reset_key)
+    state = jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), state)  # weak types would compile a step twice
+    return (key, state), observations
+
+
 def replay(env: Any, steps: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Take each recorded step from its recorded state, with its `draw` in place of every random number."""
     template = jax.tree.map(
@@ -84,10 +92,8 @@ def scripted(env: Any, episodes: int) -> dict[str, np.ndarray]:
     @jax.jit
     @jax.vmap
     def reset(key: jax.Array) -> tuple[Any, ...]:
-        key, reset_key = jax.random.split(key)
-        observations, state = env.reset(reset_key)
-        state = jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), state)  # weak types would compile `advance` twice
-        return (key, state), *seen(observations, state)
+        carry, observations = start(env, key)
+        return carry, *seen(observations, carry[1])
 
     @jax.jit
     @jax.vmap

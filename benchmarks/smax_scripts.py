@@ -1,7 +1,6 @@
 """Scripted SMAX policies. They read only observations and masks, so they play either simulator."""
 
 from collections.abc import Callable
-from time import process_time
 
 import numpy as np
 
@@ -50,13 +49,11 @@ def play(script: Script, observation: np.ndarray, mask: np.ndarray, step: Callab
     """One episode in every copy. `step(actions)` returns observations, masks, rewards, endings and wins."""
     rng, copies = np.random.default_rng(0), len(mask)
     scores = {name: np.zeros(copies) for name in ("win rate", "return", "length")}
-    running, seconds = np.ones(copies, bool), []
+    running = np.ones(copies, bool)
     while running.any():
-        actions, began = script(observation, mask, rng), process_time()
-        observation, mask, reward, ended, won = step(actions)
-        seconds.append(process_time() - began)
+        observation, mask, reward, ended, won = step(script(observation, mask, rng))
         scores["win rate"] += running & ended & won
         scores["return"] += running * reward
         scores["length"] += running
         running &= ~ended
-    return scores | {"speed": copies / np.median(seconds)}  # the median leaves out compiling
+    return scores

@@ -73,13 +73,13 @@ class BatchedEnv(ABC):
         out = self.out
         ended = out.terminated | out.truncated
         running = self._all
-        if ended.any():
-            running = np.flatnonzero(~ended)
-            self._restart(np.flatnonzero(ended))
-        out.elapsed[~ended] += 1
+        np.add(out.elapsed, 1, out=out.elapsed)
+        if np.count_nonzero(ended):
+            running = (~ended).nonzero()[0]
+            self._restart(ended.nonzero()[0])
         self.advance(running, actions)
-        if self.spec.episode_limit:
-            out.truncated[(out.elapsed >= self.spec.episode_limit) & ~out.terminated] = True
+        if self.spec.episode_limit and np.count_nonzero(at_limit := out.elapsed >= self.spec.episode_limit):
+            out.truncated[at_limit & ~out.terminated] = True
         return out
 
     def _restart(self, copies: np.ndarray) -> None:

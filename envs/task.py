@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import spaces
+from numba import typeof
 
 from rl_service.envs.batched import BatchedEnv, Seed
 from rl_service.settings import Settings
@@ -40,6 +41,7 @@ class Task(BatchedEnv):
         super().__init__(self.describe(), copies, seed)
         self.constants = self.Constants(**dict(settings))
         self.world = self.new_world()
+        self._compiled: dict[Any, Callable[..., None]] = {}
 
     @classmethod
     def settings_for_teams(cls, teams: Collection[str]) -> dict[str, Any]:
@@ -55,10 +57,18 @@ class Task(BatchedEnv):
         """A named tuple of arrays, copies first, that holds all the task's own state."""
 
     def start(self, copies: np.ndarray) -> None:
-        type(self).start_kernel(self.constants, self.world, self.out, self.rng, copies)
+        self._run(type(self).start_kernel, copies)
 
     def advance(self, copies: np.ndarray, actions: np.ndarray) -> None:
-        type(self).advance_kernel(self.constants, self.world, self.out, self.rng, copies, actions)
+        self._run(type(self).advance_kernel, copies, actions)
+
+    def _run(self, kernel: Any, *arrays: np.ndarray) -> None:
+        """Left to itself, Numba works out the type of every argument at every call, which takes longer than a step."""
+        arguments = (self.constants, self.world, self.out, self.rng, *arrays)
+        key = (kernel, *[(values.dtype, values.ndim, values.flags.c_contiguous) for values in arrays])
+        if key not in self._compiled:
+            self._compiled[key] = kernel.compile(tuple(map(typeof, arguments)))
+        self._compiled[key](*arguments)
 
     def get_state(self) -> dict[str, Any]:
         return {

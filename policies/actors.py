@@ -3,7 +3,6 @@
 from enum import Enum, auto
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -18,6 +17,7 @@ from rl_service.trajectory import Trajectory
 
 Decision = tuple[Tensor, Carry, dict[str, Tensor]]  # action, next carry, extras
 MIN_ACTION_SCALE = 1e-3
+PREVIOUS_REWARD = "previous_reward"  # the one entry of a carry that an actor does not return: its caller fills it in
 
 
 class Mode(Enum):
@@ -26,7 +26,19 @@ class Mode(Enum):
     EXPLORE = auto()  # training: with added noise, and noting the extras that the losses need
 
 
-class Actor(nn.Module):
+class Repeatable(nn.Module):
+    """A module whose work may be recorded once and then repeated, several times faster, without its Python code.
+
+    That is right only if all that varies is held in tensors, so a class from outside the package must say so itself.
+    """
+
+    repeatable: ClassVar[bool]
+
+    def __init_subclass__(cls) -> None:
+        cls.repeatable = vars(cls).get("repeatable", cls.__module__.startswith(f"{__package__}."))
+
+
+class Actor(Repeatable):
     """A whole team's policy: `(observation, mask, carry) → (action, carry, extras)`, on tensors [N, B, ...].
 
     Continuous actions are in [-1, 1]; whoever sends them to an environment clips them.
@@ -39,6 +51,7 @@ class Actor(nn.Module):
     exploration: Tensor
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         Actor.kinds[cls.__name__] = cls
 
     def __init__(self, spec: TeamSpec, settings: Any) -> None:
@@ -61,13 +74,6 @@ class Actor(nn.Module):
     def decide(self, observation: Tensor, mask: Tensor, carry: Carry, mode: Mode) -> Decision:
         """As `forward`, which adds `previous_action` to the carry."""
         raise NotImplementedError
-
-    def note_reward(self, carry: Carry, team_reward: np.ndarray) -> None:
-        """Put the last step's team reward [B] into the carry, if this actor reads it."""
-        if "previous_reward" in self.carry_sizes:
-            carry["previous_reward"] = torch.tensor(team_reward, dtype=torch.float32).repeat(self.spec.size, 1)[
-                ..., None
-            ]
 
     def as_vector(self, action: Tensor) -> Tensor:
         return one_hot(action, self.spec.action_size) if self.spec.discrete else action.clamp(-1, 1)
@@ -128,7 +134,7 @@ class StochasticActor(Actor):
         action = policy.sample()
         if mode is Mode.SAMPLE:
             return action, carry, {}
-        if self.spec.discrete and self.exploration > 0:
+        if self.spec.discrete and hasattr(self.settings, "exploration_start"):
             action = self.with_random_actions(action, mask)
         return action, carry, {"log_prob": policy.log_prob(action)}
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rl_service.policies.actors import Decision, Mode, SquashedActor, draw
-from rl_service.policies.masac import MASAC, SoftSettings
+from rl_service.policies.masac import MASAC, CentralSettings
 from rl_service.policies.maths.distributions import Gaussian
 from rl_service.policies.maths.influence import kl_to_mixture
 from rl_service.policies.networks.agent import ActorSettings
@@ -23,7 +23,7 @@ class InfluenceActorSettings(ActorSettings):
     r_max: float = setting(1.0, "The influence reward's cap", ge=0)
 
 
-class BSISettings(InfluenceActorSettings, SoftSettings):
+class BSISettings(InfluenceActorSettings, CentralSettings):
     influence_weight: float = setting(0.1, "Weight of the influence reward", ge=0)
 
 

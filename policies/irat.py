@@ -45,7 +45,7 @@ class IRAT(MAPPO):
         ]
 
     @property
-    def handed_over(self) -> float:
+    def handed_over(self) -> Tensor:
         return ramp(0, 1, self.progress / self.settings.handover)
 
     def prepare(self, rollout: Trajectory) -> Trajectory:

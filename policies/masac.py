@@ -1,6 +1,6 @@
 """Multi-agent soft actor-critic (Jiang et al., 2024, Eq. 1–3), and its independent form."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +22,10 @@ class SoftSettings(CriticSettings, ActorSettings, OffPolicySettings):
     twin_critics: bool = setting(True, "Use the smaller of two critics")
 
 
+class CentralSettings(SoftSettings):
+    team_critic: bool = setting(False, "Not in the paper: one critic for the team, of the mean of its agents' targets")
+
+
 class Temperature(nn.Module):
     """α for each agent, [N, 1, 1], as a multiple of its first value."""
 
@@ -37,17 +41,17 @@ class Temperature(nn.Module):
 class MASAC(Method):
     """Multi-agent soft actor-critic: an actor and a centralised critic for each agent."""
 
-    Settings: ClassVar[type[SoftSettings]] = SoftSettings
+    Settings: ClassVar[type[SoftSettings]] = CentralSettings
     Actor: ClassVar[type[SquashedActor]] = SquashedActor
     action_kinds = ("continuous",)
     central = True
 
-    def __init__(self, spec: TeamSpec, settings: SoftSettings, latent_size: int = 0) -> None:
+    def __init__(self, spec: TeamSpec, settings: Any, latent_size: int = 0) -> None:
         super().__init__(spec, settings)
         self.actor = self.Actor(spec, settings)
         self.temperature = Temperature(spec.size, settings.alpha)
         features, heads = spec.observation_size + latent_size, 1 + settings.twin_critics
-        self.critic = ActionCritic(spec, features, settings, self.central, heads)
+        self.critic = ActionCritic(spec, features, settings, self.central, heads, self.central and settings.team_critic)
         self.target_critic = self.target_of(self.critic)
 
     def phases(self) -> list[Phase]:
@@ -79,7 +83,10 @@ class MASAC(Method):
         """Eq. 3 and 23. Every agent's action is drawn afresh, and only agent i's carries gradient into Q_i."""
         rows, alpha = batch.now, self.temperature()
         action, log_prob = self.actor.policy(rows).squashed_sample()
-        loss = alpha * log_prob - self.critic(self.features(rows), action.detach(), own_action=action)
+        value = self.critic(self.features(rows), action.detach(), own_action=action)
+        if self.critic.for_team:  # or each action would get the gradient of all N agents' terms
+            value = value.detach().lerp(value, 1 / self.spec.size)
+        loss = alpha * log_prob - value
         if self.settings.learn_alpha:
             shortfall = log_prob.detach() + self.settings.target_entropy * rows.action_mask.sum(-1)
             factor = self.temperature.log_factor
@@ -92,4 +99,4 @@ class MASAC(Method):
 class ISAC(MASAC):
     """Independent soft actor-critic: each critic sees only its own agent."""
 
-    central = False
+    Settings, central = SoftSettings, False

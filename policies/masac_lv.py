@@ -5,8 +5,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from rl_service.policies.actors import Decision, Mode, SquashedActor, draw
-from rl_service.policies.masac import MASAC, SoftSettings
+from rl_service.policies.actors import PREVIOUS_REWARD, Decision, Mode, SquashedActor, draw
+from rl_service.policies.masac import MASAC, CentralSettings
 from rl_service.policies.maths.distributions import Gaussian
 from rl_service.policies.maths.influence import kl_to_mixture
 from rl_service.policies.maths.returns import masked_mean
@@ -35,7 +35,7 @@ class LatentActorSettings(ActorSettings):
     noise_latent: bool = setting(False, "A control, not in the paper: z is pure noise, and no model is learned")
 
 
-class MASACLVSettings(LatentActorSettings, SoftSettings):
+class MASACLVSettings(LatentActorSettings, CentralSettings):
     lambda1: float = setting(1.0, "Weight of the environment's reward (Eq. 22)", ge=0)
     lambda2: float = setting(0.4, "Weight of the intrinsic reward (Eq. 22)", ge=0)
     latent_lr: float = setting(5e-3, "The latent model's learning rate", gt=0)
@@ -53,7 +53,7 @@ class Posterior(nn.Module):
         self.joint = s.posterior_view == "joint"
         self.context = {"previous_latent": s.latent_size, "previous_action": spec.action_size}
         if s.posterior_sees_reward:
-            self.context["previous_reward"] = 1
+            self.context[PREVIOUS_REWARD] = 1
         inputs = [spec.observation_size * (spec.size if self.joint else 1), sum(self.context.values())]
         memory = "posterior_memory" if s.recurrent_posterior else None
         self.network = Network(inputs, s.latent_width, 2 * s.latent_size, spec.size, True, memory)

@@ -1,6 +1,5 @@
 """What an algorithm is: settings, networks, and losses run as ordered phases."""
 
-from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -10,13 +9,11 @@ import torch
 from pydantic import model_validator
 from torch import Tensor, nn
 
-from rl_service.policies.actors import Actor
+from rl_service.policies.actors import Actor, Repeatable
 from rl_service.policies.maths.returns import expectile_loss, lambda_returns, masked_mean, ramp
 from rl_service.settings import Settings, setting
 from rl_service.specs import TeamSpec
 from rl_service.trajectory import Trajectory
-
-RECORDS_AVERAGED = 32  # a reported figure is the mean over this many latest updates
 
 AnyModule = TypeVar("AnyModule", bound=nn.Module)
 
@@ -122,20 +119,21 @@ class Phase:
     optimiser: Literal["adam", "rmsprop"] = "adam"
 
 
-class Method(nn.Module):
+class Method(Repeatable):
     """One paper's algorithm. `OffPolicySettings` give it batches from replay; `OnPolicySettings`, from the rollout."""
 
     Settings: ClassVar[type[MethodSettings]]
     action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "continuous")
     actor: Any
+    progress: Tensor  # the share of `schedule_steps` that has passed
 
     def __init__(self, spec: TeamSpec, settings: Any) -> None:
         super().__init__()
         self.spec, self.settings = spec, settings
-        self.progress = 0.0  # the share of `schedule_steps` that has passed
+        self.register_buffer("progress", torch.zeros(()), persistent=False)
         self._target_parameters: list[Tensor] = []
         self._source_parameters: list[Tensor] = []
-        self._records: dict[str, deque[Tensor]] = defaultdict(lambda: deque(maxlen=RECORDS_AVERAGED))
+        self._records: dict[str, Tensor] = {}
 
     def phases(self) -> list[Phase]:
         raise NotImplementedError
@@ -146,7 +144,7 @@ class Method(nn.Module):
 
     def set_clock(self, env_steps: int) -> None:
         s = self.settings
-        self.progress = env_steps / s.schedule_steps
+        self.progress.fill_(env_steps / s.schedule_steps)
         if isinstance(s, ExplorationSettings):
             actor: Actor = self.actor
             actor.exploration.fill_(ramp(s.exploration_start, s.exploration_end, env_steps / s.exploration_steps))
@@ -173,16 +171,15 @@ class Method(nn.Module):
     def td_loss(self, value: Tensor, target: Tensor, mask: Tensor) -> Tensor:
         """½ (target − value)², tilted by `optimism`."""
         optimism = self.settings.optimism
-        if self.settings.optimism_fades:
+        if optimism != 0.5 and self.settings.optimism_fades:
             start, end = self.settings.optimism_fades
             optimism = ramp(optimism, 0.5, (self.progress - start) / (end - start))
         return masked_mean(expectile_loss(target - value, optimism), mask)
 
     def record(self, name: str, values: Tensor) -> None:
-        """Note a diagnostic. Nothing is computed until it is reported."""
-        self._records[name].append(values.detach())
+        """Note a diagnostic. Its mean is reported."""
+        self._records[name] = values.detach()
 
-    def take_records(self) -> dict[str, float]:
-        means = {name: sum(float(v.float().mean()) for v in kept) / len(kept) for name, kept in self._records.items()}
-        self._records.clear()
-        return means
+    def take_records(self) -> dict[str, Tensor]:
+        records, self._records = self._records, {}
+        return records

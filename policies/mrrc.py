@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from rl_service.policies.actors import PairedActor, StochasticActor
-from rl_service.policies.maths.distributions import Categorical, pick
+from rl_service.policies.maths.distributions import Categorical, as_weights, pick
 from rl_service.policies.maths.returns import clipped_surrogate, masked_mean, ramp
 from rl_service.policies.method import ExplorationSettings, Method, Phase, WindowSettings
 from rl_service.policies.networks.agent import AgentNetwork, HistorySettings
@@ -50,12 +50,12 @@ class MRRCSettings(RectificationSettings, NoIRRSettings):
 
 def spread(values: Tensor, mask: Tensor) -> Tensor:
     """The standard deviation over available actions, plus 0.01: [..., A] to [..., 1]."""
-    share = mask / mask.sum(-1, keepdim=True)
+    share = as_weights(mask) / mask.sum(-1, keepdim=True)
     centred = values - (values * share).sum(-1, keepdim=True)
     return (centred.square() * share).sum(-1, keepdim=True).sqrt() + 0.01
 
 
-def surrogate(policy: Categorical, reference: Categorical, values: Tensor, limit: float) -> Tensor:
+def surrogate(policy: Categorical, reference: Categorical, values: Tensor, limit: Tensor) -> Tensor:
     """The δ-weighted terms of Eq. 6 and 7: the clipped gain of `policy` over `reference`, summed over actions."""
     advantage = values - reference.expectation(values)[..., None]
     ratio = (policy.log_probs - reference.log_probs).clamp_max(20).exp()

@@ -44,13 +44,13 @@ class QTRAN(Method):
         greedy = best_action(utilities.detach(), batch.action_mask)
 
         def joint_value(network: MLP, action: Tensor) -> Tensor:
-            return network(state, joint(self.actor.as_vector(action)))[0, ..., 0]
+            return network(state, joint(self.actor.as_vector(action))).squeeze((0, -1))
 
         with torch.no_grad():
             next_value = joint_value(self.target_joint_q, greedy)[1:]
             target = self.returns(batch, batch.now.team_reward, next_value, s.td_lambda)
             greedy_value = joint_value(self.joint_q, greedy)
-        value, correction = joint_value(self.joint_q, batch.action), self.correction(state)[0, ..., 0]
+        value, correction = joint_value(self.joint_q, batch.action), self.correction(state).squeeze((0, -1))
         optimal_gap = pick(utilities, greedy).sum(0) - greedy_value + correction
         other_gap = (pick(utilities, batch.action).sum(0) - value.detach() + correction).clamp_max(0)
         constraints = 0.5 * (s.opt_weight * optimal_gap.square() + s.nopt_weight * other_gap.square())

@@ -16,13 +16,12 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from rl_service.files import FORMAT, atomic_write
-from rl_service.policies.actors import Actor
+from rl_service.policies.actors import PREVIOUS_REWARD, Actor
 from rl_service.saved_policy import Policy
 from rl_service.spaces import space_to_json
 from rl_service.specs import TeamSpec
 
 EXAMPLE_BATCH = 7  # torch would fix a batch of 0 or 1 into the graph
-GIVEN_BY_CALLER = "previous_reward"  # the one part of a carry that the actor does not return
 
 
 class OwnActions(nn.Module):
@@ -64,7 +63,7 @@ class TeamGraph(nn.Module):
     def __init__(self, actor: Actor, prefix: str) -> None:
         super().__init__()
         self.actor, self.own_actions, spec = deepcopy(actor), OwnActions(actor.spec), actor.spec
-        self.returned = [name for name in actor.carry_sizes if name != GIVEN_BY_CALLER]
+        self.returned = [name for name in actor.carry_sizes if name != PREVIOUS_REWARD]
         self.inputs = {
             f"{prefix}observation": torch.zeros(EXAMPLE_BATCH, spec.size, spec.observation_size),
             f"{prefix}action_mask": torch.ones(EXAMPLE_BATCH, spec.size, spec.action_size, dtype=torch.bool),

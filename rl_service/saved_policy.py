@@ -14,7 +14,7 @@ import torch
 from rl_service.errors import InputError
 from rl_service.files import BEST, FINAL, FORMAT, atomic_write, check_format
 from rl_service.policies import METHODS, method_class
-from rl_service.policies.actors import Actor, Mode
+from rl_service.policies.actors import PREVIOUS_REWARD, Actor, Mode
 from rl_service.spaces import AgentCodec, space_from_json, space_to_json
 from rl_service.specs import TeamSpec
 from rl_service.training.randomness import TorchRandomness
@@ -59,12 +59,12 @@ class Policy:
             raise InputError(f"the policy acts for {', '.join(self.agents)}, but none of them has an observation")
         actions = {}
         for team, actor in self.actors.items():
-            if "previous_reward" in actor.carry_sizes and self._started:
+            if PREVIOUS_REWARD in actor.carry_sizes and self._started:
                 if rewards is None:
                     raise InputError("this policy reads the last step's reward: pass `rewards` to act()")
                 paid = [reward for agent, reward in rewards.items() if str(agent) in actor.spec.codecs] or [0]
                 combine = np.sum if self.about["team_reward"] == "sum" else np.mean
-                actor.note_reward(self._carries[team], combine(paid, keepdims=True))
+                self._carries[team][PREVIOUS_REWARD] = torch.full((actor.spec.size, 1, 1), float(combine(paid)))
             observation, mask = actor.spec.encode(observations, infos)
             inputs = torch.from_numpy(observation)[:, None], torch.from_numpy(mask)[:, None], self._carries[team]
             action, self._carries[team], _ = actor(*inputs, Mode.SAMPLE if sample else Mode.GREEDY)

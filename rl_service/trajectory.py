@@ -86,13 +86,15 @@ class Trajectory:
             extras={name: change(values, 1) for name, values in self.extras.items()},
         )
 
-    def take(self, rows: Tensor, sequences: Tensor) -> Self:
-        """New sequences: row `rows[t, b]` of sequence `sequences[b]`."""
-        index = (rows * self.valid.shape[1] + sequences).flatten()
+    def take(self, places: Tensor) -> Self:
+        """New sequences, from `places` [T, B] that each hold a row × the number of sequences + a sequence."""
+        # Selecting along a first axis is several times faster than along a later one.
+        by_agent = places + torch.arange(len(self.alive), device=places.device)[:, None, None] * self.valid.numel()
 
         def gather(values: Tensor, time: int) -> Tensor:
-            before, after = values.shape[:time], values.shape[time + 2 :]
-            return values.flatten(time, time + 1).index_select(time, index).view(*before, *rows.shape, *after)
+            index = by_agent if time and len(values) > 1 else places
+            taken = values.flatten(0, time + 1).index_select(0, index.flatten())
+            return taken.view(*values.shape[:time], *places.shape, *values.shape[time + 2 :])
 
         return self.map(gather)
 

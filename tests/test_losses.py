@@ -8,6 +8,7 @@ import pytest
 import torch
 from support import train
 from test_contract import quick, task
+from test_replay import sample
 from torch import distributions
 
 from rl_service.policies.maths import distributions as ours
@@ -21,7 +22,7 @@ def trained_method(algorithm, kind, window, **settings):
     """Part-way through training, so that targets differ from their networks."""
     built = train(algorithm, steps=600, training=quick(algorithm, tau=0.05, gamma=0.9, **settings), **task(kind))
     (trainer,) = built.learner_group._learner.trainers.values()
-    batch = trainer.replay.sample(Sampling(24, window))
+    batch = sample(trainer.replay, Sampling(24, window))
     batch.terminated[0, ::5] = True
     assert not batch.now.valid.all()
     return trainer.method, batch
@@ -45,7 +46,7 @@ class TestMASACLV:
         )
         self.samples = self.batch.valid[0].nonzero()[:, 0]
         self.alpha = self.method.temperature().flatten()
-        monkeypatch.setattr(torch, "randn_like", lambda values: torch.full_like(values, NOISE))
+        monkeypatch.setattr(torch, "randn_like", lambda values, **_: torch.full_like(values, NOISE))
 
     def resampled(self, t, b):
         """Each agent's action, and its log-density."""
@@ -184,7 +185,7 @@ class TestMRRC:
 
     def test_actor_loss_is_equations_6_to_8_and_11(self):
         m, batch = self.method, self.batch
-        beta = m.progress / 0.5
+        beta = m.progress.item() / 0.5
         alpha, limit = 1 - beta, 3 - 2.8 * beta
 
         def value(t, b):

@@ -38,13 +38,18 @@ def filled(capacity, lengths, compact=False):
     return replay
 
 
+def sample(replay, sampling):
+    places = replay.draw(sampling)
+    return None if places is None else replay.batch(places, sampling)
+
+
 lengths = st.lists(st.integers(1, 25), min_size=1, max_size=6)
 
 
 @given(st.integers(8, 20), lengths, st.integers(1, 4), st.integers(0, 2), st.booleans())
 def test_windows_are_consecutive_and_cover_all_that_is_kept(capacity, lengths, window, burn_in, compact):
     total, span = sum(lengths), window + burn_in
-    batch = filled(capacity, lengths, compact).sample(Sampling(1500, window, burn_in))
+    batch = sample(filled(capacity, lengths, compact), Sampling(1500, window, burn_in))
     if total <= span:
         assert batch is None
         return
@@ -58,7 +63,7 @@ def test_windows_are_consecutive_and_cover_all_that_is_kept(capacity, lengths, w
 
 @given(st.integers(12, 20), lengths)
 def test_whole_episodes_run_from_start_to_end(capacity, lengths):
-    batch = filled(capacity, [6, *lengths]).sample(Sampling(50, whole_episodes=True))
+    batch = sample(filled(capacity, [6, *lengths]), Sampling(50, whole_episodes=True))
     copy = batch.observation[0, 0, :, 1]
     assert batch.starts[0].all() and not batch.starts[1:].any()
     assert torch.equal(batch.now.valid.sum(0), copy.long() + 2)
@@ -66,14 +71,14 @@ def test_whole_episodes_run_from_start_to_end(capacity, lengths):
 
 
 def test_recent_batches_hold_only_the_newest_steps():
-    batch = filled(50, [80]).sample(Sampling(500, newest_steps=4 * COPIES))
+    batch = sample(filled(50, [80]), Sampling(500, newest_steps=4 * COPIES))
     assert set(batch.team_reward[0].tolist()) == {75, 76, 77, 78}
 
 
 def test_a_step_whose_runner_was_replaced_is_not_learned_from():
     replay = filled(20, [1])
     replay.add(fragment(0, 1))
-    assert not replay.sample(Sampling(20)).now.valid.any()
+    assert not sample(replay, Sampling(20)).now.valid.any()
 
 
 @given(st.integers(8, 20), lengths)
@@ -84,5 +89,5 @@ def test_state_restores_the_ring(capacity, lengths):
     for own in (replay, restored):
         own.add(fragment(own.written, 3))
         torch.manual_seed(0)
-        batches.append(own.sample(Sampling(64, 2)).arrays())
+        batches.append(sample(own, Sampling(64, 2)).arrays())
     torch.testing.assert_close(*batches)

@@ -13,6 +13,27 @@ ILLEGAL = -1e9  # finite, so that zero probability times its logarithm is zero
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
 
+def _by_action(values: Tensor) -> Tensor:
+    """[N, ..., A] as [N, A, ...], which is how a network's output lies in memory.
+
+    Kernels are several times slower along a short last axis, and on tensors whose layouts differ.
+    """
+    return values.movedim(-1, 1)
+
+
+def _by_row(values: Tensor) -> Tensor:
+    return values.movedim(1, -1)
+
+
+def as_weights(mask: Tensor) -> Tensor:
+    """Ones and zeros, laid out like a network's output."""
+    return _by_row(_by_action(mask).to(torch.float32, memory_format=torch.contiguous_format))
+
+
+def _normal_like(values: Tensor) -> Tensor:
+    return _by_row(torch.randn_like(_by_action(values), memory_format=torch.contiguous_format))
+
+
 def best_action(values: Tensor, mask: Tensor) -> Tensor:
     return torch.where(mask, values, -torch.inf).max(-1).indices
 
@@ -24,16 +45,12 @@ def random_action(mask: Tensor) -> Tensor:
 
 def pick(values: Tensor, action: Tensor) -> Tensor:
     """values[..., action]"""
-    return values.gather(-1, action[..., None]).squeeze(-1)
+    return _by_action(values).gather(1, action[:, None]).squeeze(1)
 
 
 def one_hot(action: Tensor, count: int) -> Tensor:
-    return (action[..., None] == torch.arange(count, device=action.device)).float()
-
-
-def _log_softmax(logits: Tensor) -> Tensor:
-    # Over a short last axis torch's kernel is several times slower than over an earlier one.
-    return logits.movedim(-1, 1).log_softmax(1).movedim(1, -1)
+    zeros = action.new_zeros(action.shape[0], count, *action.shape[1:], dtype=torch.float32)
+    return _by_row(zeros.scatter(1, action[:, None], 1.0))
 
 
 @dataclass
@@ -41,23 +58,27 @@ class Categorical:
     logits: Tensor  # [N, ..., A]
     mask: Tensor
 
+    @property
+    def _legal_logits(self) -> Tensor:
+        return self.logits + (1 - as_weights(self.mask.expand_as(self.logits))) * ILLEGAL
+
     @cached_property
     def log_probs(self) -> Tensor:
-        return _log_softmax(torch.where(self.mask, self.logits, ILLEGAL))
+        return _by_row(_by_action(self._legal_logits).log_softmax(1))
 
     @cached_property
     def probs(self) -> Tensor:
-        return self.log_probs.exp()
+        return _by_row(_by_action(self._legal_logits).softmax(1))
 
     def mode(self) -> Tensor:
         return best_action(self.logits, self.mask)
 
     def sample(self) -> Tensor:
-        return best_action(self.logits + self._gumbel_noise(), self.mask)
+        return (self._legal_logits + self._gumbel_noise()).max(-1).indices
 
     def straight_through(self) -> Tensor:
         """A one-hot sample with the gradient of Gumbel-Softmax at temperature 1."""
-        soft = _log_softmax(self.log_probs + self._gumbel_noise()).exp()
+        soft = _by_row(_by_action(self._legal_logits + self._gumbel_noise()).softmax(1))
         return soft + (one_hot(soft.max(-1).indices, soft.shape[-1]) - soft).detach()
 
     def _gumbel_noise(self) -> Tensor:
@@ -101,11 +122,11 @@ class Gaussian:
 
     def sample(self) -> Tensor:
         """Reparameterised."""
-        return self._in_use(torch.addcmul(self.mean, self.scale, torch.randn_like(self.scale)))
+        return self._in_use(torch.addcmul(self.mean, self.scale, _normal_like(self.scale)))
 
     def squashed_sample(self) -> tuple[Tensor, Tensor]:
         """tanh of a reparameterised sample, and its log-density."""
-        noise = torch.randn_like(self.scale)
+        noise = _normal_like(self.scale)
         raw = torch.addcmul(self.mean, self.scale, noise)
         # log(1 − tanh² u) = 2 (log 2 − u − softplus(−2u)), which stays finite where tanh saturates.
         constant = -0.5 * noise.square() - (HALF_LOG_2PI + 2 * math.log(2))
@@ -126,4 +147,4 @@ class Gaussian:
         return self._in_use(0.5 * (ratio.square() + shift.square() - 1) - ratio.log()).sum(-1)
 
     def _in_use(self, values: Tensor) -> Tensor:
-        return values if self.mask is None else values * self.mask
+        return values if self.mask is None else values * as_weights(self.mask.expand_as(values))

@@ -22,20 +22,19 @@ def lambda_returns(reward: Tensor, discount: Tensor, next_value: Tensor, valid: 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     """The mean of `values` where `mask`, which may broadcast against them, is true."""
-    kept = values * mask
-    return kept.sum() / (mask.sum().clamp_min(1) * (kept.numel() // mask.numel()))
+    weights = mask.to(values.dtype)
+    kept = values * weights
+    return kept.sum() / (weights.sum().clamp_min(1) * (kept.numel() // mask.numel()))
 
 
-def expectile_loss(error: Tensor, expectile: float) -> Tensor:
+def expectile_loss(error: Tensor, expectile: float | Tensor) -> Tensor:
     """Squared error that weighs positive errors by `expectile`, and negative ones by the rest. At 0.5 it is ½ e²."""
-    if expectile == 0.5:
-        return 0.5 * error.square()
-    return torch.where(error > 0, expectile, 1 - expectile) * error.square()
+    return (0.5 * error + (expectile - 0.5) * error.abs()) * error
 
 
-def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
-    """PPO's pessimistic objective."""
-    return torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: float | Tensor) -> Tensor:
+    """PPO's pessimistic objective, min(r A, clip(r) A), in a form whose gradient takes fewer operations."""
+    return advantage + ((ratio - 1) * advantage).clamp_max(clip * advantage.abs())
 
 
 def standardised(values: Tensor, mask: Tensor) -> Tensor:
@@ -43,6 +42,6 @@ def standardised(values: Tensor, mask: Tensor) -> Tensor:
     return centred / (masked_mean(centred.square(), mask).sqrt() + 1e-8)
 
 
-def ramp(start: float, end: float, progress: float) -> float:
+def ramp(start: float, end: float, progress: float | Tensor) -> Tensor:
     """A linear schedule, which stays at `end` once `progress` passes 1."""
-    return start + (end - start) * min(max(progress, 0.0), 1.0)
+    return start + (end - start) * torch.as_tensor(progress).clamp(0, 1)

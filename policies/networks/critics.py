@@ -10,7 +10,7 @@ from rl_service.policies.maths.returns import masked_mean
 from rl_service.policies.networks.layers import MLP
 from rl_service.settings import Settings, setting
 from rl_service.specs import TeamSpec
-from rl_service.trajectory import Trajectory, own_first
+from rl_service.trajectory import Trajectory, joint, own_first
 
 
 class CriticSettings(Settings):
@@ -22,20 +22,24 @@ class CriticSettings(Settings):
 class ActionCritic(nn.Module):
     """Q_i for each agent: of everyone's features and actions if `central`, else of its own.
 
-    With several `heads` it gives their minimum; `each` gives them all.
+    With several `heads` it gives their minimum; `each` gives them all. `for_team`, it is one Q, [1, T, B], for all.
     """
 
-    def __init__(self, spec: TeamSpec, features: int, s: Any, central: bool, heads: int = 1) -> None:
+    def __init__(
+        self, spec: TeamSpec, features: int, s: Any, central: bool, heads: int = 1, for_team: bool = False
+    ) -> None:
         super().__init__()
-        self.central = central
-        seen = spec.size if central else 1
+        self.central, self.for_team = central, for_team
+        seen, owners = spec.size if central else 1, 1 if for_team else spec.size
         inputs = [seen * features, seen * spec.action_size]
-        self.heads = nn.ModuleList(MLP(inputs, s.critic_width, 1, spec.size, s.share_weights) for _ in range(heads))
+        self.heads = nn.ModuleList(MLP(inputs, s.critic_width, 1, owners, s.share_weights) for _ in range(heads))
 
     def each(self, features: Tensor, action: Tensor, own_action: Tensor | None = None) -> list[Tensor]:
         """[N, T, B] per head. In agent i's value, `own_action[i]` takes the place of `action[i]`."""
         seen = action if own_action is None else own_action
-        if self.central:
+        if self.for_team:
+            features, seen = joint(features), joint(seen)
+        elif self.central:
             features, seen = own_first(features), torch.cat([seen, own_first(action)[..., action.shape[-1] :]], -1)
         return [head(features, seen).squeeze(-1) for head in self.heads]
 

@@ -36,11 +36,11 @@ class MonotonicMixer(nn.Module):
 
     def forward(self, utility: Tensor, state: Tensor) -> Tensor:
         def generate(network: MLP) -> Tensor:  # [outputs, T, B]
-            return network(state)[0].movedim(-1, 0)
+            return network(state).squeeze(0).movedim(-1, 0)
 
         weight = generate(self.first_weight).abs().unflatten(0, (len(utility), -1))
         hidden = elu((weight * utility[:, None]).sum(0) + generate(self.first_bias))
-        return (generate(self.second_weight).abs() * hidden).sum(0) + generate(self.second_bias)[0]
+        return (generate(self.second_weight).abs() * hidden).sum(0) + generate(self.second_bias).squeeze(0)
 
 
 class LinearMixer(nn.Module):
@@ -52,4 +52,4 @@ class LinearMixer(nn.Module):
         self.bias = MLP([spec.global_state_size], settings.hypernetwork_width, 1, depth=1)
 
     def forward(self, state: Tensor) -> tuple[Tensor, Tensor]:
-        return self.weight(state)[0].movedim(-1, 0).abs(), self.bias(state)[0, ..., 0]
+        return self.weight(state).squeeze(0).movedim(-1, 0).abs(), self.bias(state).squeeze((0, -1))

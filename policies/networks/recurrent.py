@@ -23,24 +23,34 @@ class GRU(nn.Module):
 
     def forward(self, inputs: Tensor, state: Tensor, starts: Tensor | None = None) -> Tensor:
         """Inputs [N, T, B, width], the first state [N, B, width] and `starts` [T, B], to states [N, T, B, width]."""
-        agents, steps, _, width = inputs.shape
-        sets = self.input_weight.shape[0]
+        sets, width, _ = self.input_weight.shape
+        agents, steps, sequences, _ = inputs.shape
 
-        def time_first(values: Tensor) -> Tensor:  # agents that share weights form one batch
-            return values.unflatten(0, (sets, -1)).transpose(1, 2).reshape(sets, steps, -1, values.shape[-1])
+        def as_columns(values: Tensor) -> Tensor:  # [sets, width, T, agents that share weights × B]
+            return values.unflatten(0, (sets, -1)).permute(0, 4, 2, 1, 3).flatten(3)
 
-        driven = torch.baddbmm(self.input_bias, time_first(inputs).flatten(1, 2), self.input_weight)
-        keep = None if starts is None else time_first((~starts).float().expand(agents, -1, -1)[..., None])
-        state, states = state.reshape(sets, -1, width), []
-        for t, step in enumerate(driven.unflatten(1, (steps, -1)).unbind(1)):
-            if keep is not None:
-                state = state * keep[:, t]
-            driven_gates, driven_new = step.split([2 * width, width], -1)
-            gates, new = torch.baddbmm(self.state_bias, state, self.state_weight).split([2 * width, width], -1)
-            reset, update = (driven_gates + gates).sigmoid_().chunk(2, -1)
-            state = torch.lerp(torch.addcmul(driven_new, reset, new).tanh_(), state, update)
-            states.append(state.view(agents, -1, width))
-        return torch.stack(states, 1)
+        def gates_and_new(parameter: Tensor) -> Sequence[Tensor]:
+            return parameter.mT.split([2 * width, width], 1)
+
+        def for_each_step(bias: Tensor, weight: Tensor) -> Sequence[Tensor]:
+            return torch.baddbmm(bias, weight, columns).unflatten(2, (steps, -1)).unbind(2)
+
+        columns = as_columns(inputs).flatten(2)
+        input_gates, input_new = gates_and_new(self.input_weight)
+        state_gates, state_new = gates_and_new(self.state_weight)
+        driven_gates = for_each_step(gates_and_new(self.input_bias + self.state_bias)[0], input_gates)
+        driven_new = for_each_step(gates_and_new(self.input_bias)[1], input_new)
+        new_bias = gates_and_new(self.state_bias)[1]
+        keep = None if starts is None else (~starts).float().repeat(1, agents // sets)
+
+        state, states = as_columns(state[:, None]).squeeze(2), []
+        for t in range(steps):
+            state = state if keep is None else state * keep[t]
+            reset, update = torch.baddbmm(driven_gates[t], state_gates, state).sigmoid_().chunk(2, 1)
+            new = torch.addcmul(driven_new[t], reset, torch.baddbmm(new_bias, state_new, state)).tanh_()
+            state = torch.addcmul(new, update, state - new)
+            states.append(state.unflatten(2, (-1, sequences)))
+        return torch.stack(states, 3).permute(0, 2, 3, 4, 1).flatten(0, 1)
 
 
 class Network(nn.Module):

@@ -26,6 +26,7 @@ from rl_service.training.scripts import scripted_actor
 from rl_service.training.teams import Team, arrange_teams
 
 DEFAULT_REPLAY_BYTES = 2 * 10**9
+PERIODIC_EPISODES = 100
 MIN_EVALUATION_INTERVAL = 5000  # by default; or a short run would do little but evaluate
 
 
@@ -135,13 +136,14 @@ def make_plan(requested: Mapping[str, Any]) -> Plan:
             entries[team.name] = entries.get(team.name, TeamJob()).model_copy(update={"agents": list(team.spec.agents)})
     every = job.evaluation.every or max(steps // 10, MIN_EVALUATION_INTERVAL)
     episodes = job.evaluation.episodes or (200 if stage.evaluation_copies >= 200 else 32)
+    periodic = job.evaluation.periodic_episodes or min(episodes, PERIODIC_EPISODES)
     decided = {
         "algorithm": algorithm,
         "env": stage.make_env.env,
         "env_config": dict(stage.make_env.config),
         "training": _dump(learning[leader.name].settings),
         "steps": steps,
-        "evaluation": Evaluation(every=every, episodes=episodes),
+        "evaluation": Evaluation(every=every, episodes=episodes, periodic_episodes=periodic),
         "teams": entries,
     }
     replay_bytes = sum(own.replay_bytes(stage.spec.compact) for own in learning.values())

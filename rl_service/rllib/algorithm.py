@@ -112,7 +112,8 @@ class MethodAlgorithm(Algorithm):
             scores.append(self.sample.scores)
         speed = (self.env_steps - first_step) / (time.perf_counter() - started)
         if passed(plan.evaluate_every) or not self.evaluation:
-            self.evaluation = self.evaluate() | {"env_steps": self.env_steps}
+            periodic = self.evaluate(episodes=plan.job.evaluation.periodic_episodes)
+            self.evaluation = periodic | {"env_steps": self.env_steps}
         return {
             "env_steps": self.env_steps,
             NUM_ENV_STEPS_SAMPLED_LIFETIME: self.env_steps,

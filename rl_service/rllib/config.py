@@ -6,13 +6,12 @@ from typing import Any, ClassVar, Self
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core import DEFAULT_MODULE_ID
-from ray.rllib.utils.from_config import NotProvided
 from ray.tune.result import STDERR_FILE, STDOUT_FILE, TRIAL_INFO
 
 from rl_service.errors import InputError, suggestion
 from rl_service.jobs.files import merged, nested
 from rl_service.jobs.plan import Plan, make_plan
-from rl_service.jobs.schema import Job
+from rl_service.jobs.schema import Evaluation, Job
 from rl_service.policies import method_class
 from rl_service.rllib.env_runner import TeamEnvRunner
 from rl_service.rllib.learner import TeamLearner
@@ -34,6 +33,7 @@ ATTRIBUTES = {  # job keys, and the attributes that hold them
     "episode_limit": "episode_limit",
     "evaluation.every": "evaluate_every",
     "evaluation.episodes": "evaluation_duration",
+    "evaluation.periodic_episodes": "periodic_episodes",
     "resources.env_runners": "num_env_runners",
     "resources.learners": "num_learners",
     "resources.gpus": "num_gpus_per_learner",
@@ -74,7 +74,7 @@ class MethodConfig(AlgorithmConfig):
         self.log_sys_usage = False
         self.preset, self.team_reward = "default", "mean"
         self.teams: dict[str, Any] = {}
-        self.steps = self.episode_limit = self.evaluate_every = self.evaluation_duration = None
+        self.steps = self.episode_limit = self.evaluate_every = self.evaluation_duration = self.periodic_episodes = None
         self.device, self.threads, self.overlap = "auto", 1, False
         self.plan: Plan | None = None  # only on the copy that a built algorithm gives its workers
         for name in self.setting_names():
@@ -92,11 +92,10 @@ class MethodConfig(AlgorithmConfig):
             setattr(self, name, value)
         return self
 
-    def evaluation(self, *, every: Any = NotProvided, episodes: Any = NotProvided, **stock: Any) -> Self:
-        """Evaluate on `episodes` episodes `every` so many steps."""
-        given = {"every": every, "episodes": episodes}
-        self.job(evaluation={key: value for key, value in given.items() if value is not NotProvided})
-        return super().evaluation(**stock)
+    def evaluation(self, **keys: Any) -> Self:
+        """A job's `every`, `episodes` and `periodic_episodes`, and RLlib's own keys."""
+        self.job(evaluation={key: keys.pop(key) for key in Evaluation.model_fields if key in keys})
+        return super().evaluation(**keys)
 
     def job(self, **keys: Any) -> Self:
         """Set any keys of a job file: `job(steps=400_000, preset="paper", teams={...})`."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 
 from rl_service.envs import EnvMaker
 from rl_service.policies.actors import Actor, Mode
@@ -41,11 +40,7 @@ class Evaluator:
         # Each copy owes a fixed number of episodes: taking the first to finish would favour short ones.
         owed = np.bincount(np.arange(episodes) % self.copies)
         scores = []
-        with (
-            closing(self.make_env(len(owed), env_seed)) as env,
-            TorchRandomness(actor_seed).active(),
-            torch.inference_mode(),
-        ):
+        with closing(self.make_env(len(owed), env_seed)) as env, TorchRandomness(actor_seed).active():
             match = Match(env, self.teams, actors)
             watch(match)
             while owed.any():

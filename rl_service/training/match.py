@@ -1,15 +1,15 @@
 """Teams playing a batched environment, with the score kept. Rollouts and evaluation both step through this."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
-import torch
 
 from rl_service.envs import BatchedEnv
 from rl_service.policies.actors import Actor, Mode
 from rl_service.training.teams import Player, Team, empty_actions
-from rl_service.training.weights import to_arrays, to_tensors
+from rl_service.training.weights import Arrays
 
 
 class Match:
@@ -25,7 +25,7 @@ class Match:
         self.score_names = ["return_mean", *other_returns, "episode_length", *env.spec.metrics]
         self._look()
 
-    def step(self, modes: Mapping[str, Mode]) -> dict[str, tuple[torch.Tensor, dict[str, torch.Tensor]]]:
+    def step(self, modes: Mapping[str, Mode]) -> dict[str, tuple[np.ndarray, Arrays]]:
         """One step of every copy; teams that `modes` leaves out act greedily. Returns actions and extras by team."""
         decisions = {
             name: player.act(self.joint_action, modes.get(name, Mode.GREEDY)) for name, player in self.players.items()
@@ -47,14 +47,15 @@ class Match:
 
     def get_state(self) -> dict[str, Any] | None:
         env = self.env.get_state()
-        carries = {name: to_arrays(player.carry) for name, player in self.players.items()}
+        carries = {name: deepcopy(player.carry) for name, player in self.players.items()}
         return env and {"env": env, "carries": carries, "returns": self.returns.copy()}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.env.set_state(state["env"])
         self.returns[...] = state["returns"]
         for name, player in self.players.items():
-            player.carry = to_tensors(state["carries"][name])
+            for entry, values in player.carry.items():
+                values[...] = state["carries"][name][entry]
         self._look()
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -49,40 +50,40 @@ class Replay:
                 ring.narrow(time, at, count).copy_(source[name].narrow(time, done, count))
             self.written, done = self.written + count, done + count
 
-    def sample(self, sampling: Sampling) -> Trajectory | None:
-        """None until there is something to sample."""
+    def draw(self, sampling: Sampling) -> Tensor | None:
+        """The places of a random batch, for `batch`; None until there is something to sample."""
         drawn = self._episodes(sampling.batch_size) if sampling.whole_episodes else self._windows(sampling)
-        if drawn is None:
-            return None
-        rows, copies = drawn
-        batch = self.ring.take(rows % self.capacity, copies)
+        return None if drawn is None else torch.from_numpy(drawn[0] % self.capacity * self.copies + drawn[1])
+
+    def batch(self, places: Tensor, sampling: Sampling) -> Trajectory:
+        batch = self.ring.take(places)
         if sampling.burn_in and not sampling.whole_episodes:
             batch.valid[: sampling.burn_in] = False
         if self.compact:
             batch.observation, batch.state = batch.observation.float(), batch.state.float()
         return batch
 
-    def _windows(self, sampling: Sampling) -> tuple[Tensor, Tensor] | None:
+    def _windows(self, sampling: Sampling) -> tuple[np.ndarray, np.ndarray] | None:
         steps = sampling.burn_in + sampling.window
         choices = self.filled - steps
         if sampling.newest_steps:
             choices = min(choices, -(-sampling.newest_steps // self.copies))
         if choices < 1:
             return None
-        drawn = torch.randint(choices * self.copies, (sampling.batch_size,))
-        newest_window = torch.arange(self.written - 1 - steps, self.written)
-        return newest_window[:, None] - drawn // self.copies, drawn % self.copies
+        age, copy = np.divmod(torch.randint(choices * self.copies, (sampling.batch_size,)).numpy(), self.copies)
+        return np.arange(self.written - 1 - steps, self.written)[:, None] - age, copy
 
-    def _episodes(self, count: int) -> tuple[Tensor, Tensor] | None:
+    def _episodes(self, count: int) -> tuple[np.ndarray, np.ndarray] | None:
         """Finished episodes, padded to the longest by repeating their final row, which is never valid."""
         oldest = self.written - self.filled
-        copy, start = self.ring.starts[: self.filled].roll(-oldest % self.filled, 0).T.nonzero().T
-        finished = (copy[:-1] == copy[1:]).nonzero()[:, 0]
+        starts = np.roll(self.ring.starts[: self.filled].numpy(), -oldest, 0)
+        copy, start = np.divmod(np.flatnonzero(starts.T), self.filled)
+        finished = np.flatnonzero(copy[:-1] == copy[1:])
         if not len(finished):
             return None
-        chosen = finished[torch.randint(len(finished), (count,))]
+        chosen = finished[torch.randint(len(finished), (count,)).numpy()]
         first, last = start[chosen], start[chosen + 1] - 1
-        rows = torch.minimum(first + torch.arange(max(int((last - first).max()), 1) + 1)[:, None], last)
+        rows = np.minimum(first + np.arange(max((last - first).max(), 1) + 1)[:, None], last)
         return oldest + rows, copy[chosen]
 
     def get_state(self) -> dict[str, Any]:

@@ -7,11 +7,12 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from rl_service.envs import EnvMaker
+from rl_service.envs import EnvMaker, Step
 from rl_service.policies.actors import Actor, Mode
 from rl_service.training.match import Match
 from rl_service.training.randomness import TorchRandomness
 from rl_service.training.teams import Player, Team
+from rl_service.training.weights import Arrays
 from rl_service.trajectory import TEAM_FIELDS, Trajectory
 
 
@@ -58,45 +59,23 @@ class Rollout:
         self.modes = dict.fromkeys(learning, Mode.EXPLORE)
 
     def sample(self, length: int) -> Sample:
-        match, env_steps = self.match, 0
-        rows: dict[str, list[dict[str, np.ndarray]]] = {team: [] for team in self.modes}
+        match = self.match
+        fragments = {team: Fragment(match.players[team], length) for team in self.modes}
         scores = [np.empty((0, len(match.score_names)))]
-        with self.randomness.active(), torch.inference_mode():
-            for _ in range(length):
-                seen = {team: self._seen(match.players[team]) for team in rows}
+        with self.randomness.active():
+            for row in range(length):
+                for fragment in fragments.values():
+                    fragment.seen(row, match.out)
                 decisions = match.step(self.modes)
-                valid = match.out.elapsed > 0
-                for team in rows:
-                    rows[team].append(seen[team] | self._done(match.players[team], *decisions[team], valid))
-                env_steps += int(np.count_nonzero(valid))
-                if match.ended.any():
+                for team, fragment in fragments.items():
+                    fragment.done(row, match.out, *decisions[team])
+                if np.count_nonzero(match.ended):
                     scores.append(match.scores(match.ended))
-        fragments = {team: _stacked(rows[team], self._seen(match.players[team])) for team in rows}
-        return Sample(fragments, env_steps, match.score_names, np.concatenate(scores))
-
-    def _seen(self, player: Player) -> dict[str, np.ndarray]:
-        out = self.match.out
-        return {
-            "observation": player.observation,
-            "action_mask": player.mask,
-            "alive": player.own(out.alive),
-            "state": out.state.copy(),
-            "starts": out.elapsed == 0,
-            **{f"carry.{name}": values.numpy() for name, values in player.carry.items()},
-        }
-
-    def _done(
-        self, player: Player, action: torch.Tensor, extras: dict[str, torch.Tensor], valid: np.ndarray
-    ) -> dict[str, np.ndarray]:
-        out = self.match.out
-        return {
-            "action": action.numpy(),
-            "individual_reward": player.own(out.individual_reward),
-            "team_reward": out.team_reward[:, player.team.reward_column].copy(),
-            "terminated": out.terminated.copy(),
-            "valid": valid,
-            **{f"extras.{name}": values.numpy() for name, values in extras.items()},
-        }
+        for fragment in fragments.values():
+            fragment.seen(length, match.out)
+        trajectories = {team: Trajectory.from_items(fragment.arrays) for team, fragment in fragments.items()}
+        env_steps = int(np.count_nonzero(fragment.arrays["valid"]))
+        return Sample(trajectories, env_steps, match.score_names, np.concatenate(scores))
 
     def get_state(self) -> dict[str, Any] | None:
         match = self.match.get_state()
@@ -107,15 +86,33 @@ class Rollout:
         self.randomness.set_state(state["randomness"])
 
 
-def _stacked(rows: list[dict[str, np.ndarray]], last: dict[str, np.ndarray]) -> Trajectory:
-    fields = {}
-    for name, first in rows[0].items():
-        time = 0 if name in TEAM_FIELDS else 1
-        fields[name] = np.empty((*first.shape[:time], len(rows) + 1, *first.shape[time:]), first.dtype)
-        by_time = fields[name].swapaxes(0, time)
-        for t, row in enumerate([*rows, last]):
-            by_time[t] = row.get(name, 0)
-    return Trajectory.from_items(fields)
+class Fragment:
+    """One team's rows, as they are played."""
+
+    def __init__(self, player: Player, steps: int) -> None:
+        self.player, self.rows = player, steps + 1
+        self.arrays: Arrays = {}
+        self._by_time: Arrays = {}
+
+    def seen(self, row: int, out: Step) -> None:
+        player = self.player
+        self._write(row, "", observation=player.observation, action_mask=player.mask, alive=player.own(out.alive))
+        self._write(row, "", state=out.state, starts=out.elapsed == 0)
+        self._write(row, "carry.", **player.carry)
+
+    def done(self, row: int, out: Step, action: np.ndarray, extras: Arrays) -> None:
+        own, paid = self.player.own(out.individual_reward), out.team_reward[:, self.player.team.reward_column]
+        self._write(row, "", action=action, individual_reward=own, team_reward=paid)
+        self._write(row, "", terminated=out.terminated, valid=out.elapsed > 0)
+        self._write(row, "extras.", **extras)
+
+    def _write(self, row: int, group: str, /, **fields: np.ndarray) -> None:
+        for key, values in fields.items():
+            if (name := group + key) not in self.arrays:
+                time = 0 if name in TEAM_FIELDS else 1
+                self.arrays[name] = np.zeros((*values.shape[:time], self.rows, *values.shape[time:]), values.dtype)
+                self._by_time[name] = self.arrays[name].swapaxes(0, time)
+            self._by_time[name][row] = values
 
 
 def example_fragment(actor: Actor) -> Trajectory:

@@ -16,8 +16,12 @@ from rl_service.training.optimiser import PhaseOptimiser
 from rl_service.training.randomness import CPU, TorchRandomness
 from rl_service.training.replay import Replay
 from rl_service.training.rollout import example_fragment
+from rl_service.training.tape import Tape
+from rl_service.training.update import Diagnostics, Places, Update
 from rl_service.training.weights import to_arrays, to_tensors
 from rl_service.trajectory import Trajectory
+
+DIAGNOSTICS_EVERY = 7  # updates; a prime, so that it keeps in step with no epoch or phase
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,22 @@ class Trainer:
         self.randomness = TorchRandomness(seed, device)
         self.updates = 0
         self.reward_squares = np.zeros(3)  # the count of steps, and the sums for team and individual rewards
+        self.diagnostics = Diagnostics()
         method.set_clock(0)
+
+        self._samplings: dict[Sampling | None, Sampling] = {}  # this learner's part of each; None is the shared batch
+        if self.replay:
+            for own in (None, *(optimiser.phase.sampling for optimiser in self.optimisers)):
+                whole = own or s.sampling
+                self._samplings[own] = replace(whole, batch_size=-(-whole.batch_size // self.share.learners))
+        # Tapes read these two, so they are changed in place.
+        self._reward_scales = torch.ones(2)
+        self._rows: Trajectory | None = None  # the latest rollout, prepared
+        # Whole episodes come in too many lengths to keep a tape of each.
+        varies = any(own.whole_episodes for own in self._samplings.values())
+        self._repeatable = method.repeatable and device == CPU and self.share.learners == 1 and not varies
+        self._updates: dict[tuple[Any, ...], Update] = {}
+        self._target_tape = Tape(self._repeatable)
 
     def learn(self, fragment: Trajectory, env_steps: int) -> None:
         """Take in a fragment that brought the run to `env_steps`, and make the updates that are due."""
@@ -55,6 +74,9 @@ class Trainer:
             shaped = fragment.team_reward + self.settings.shaping * fragment.individual_reward.sum(0)
             fragment = replace(fragment, team_reward=shaped)
         self.method.set_clock(env_steps)
+        lr_share = float(ramp(1, self.settings.final_lr, env_steps / self.settings.schedule_steps))
+        for optimiser in self.optimisers:
+            optimiser.lr.fill_(lr_share * optimiser.phase.lr)
         try:
             with self.randomness.active(self.share.rank):
                 if self.replay:
@@ -69,47 +91,57 @@ class Trainer:
     def _learn_from_replay(self, replay: Replay, fragment: Trajectory, env_steps: int) -> None:
         s = self.settings
         replay.add(fragment)
-        scales = self._reward_scales(fragment) if s.standardise_rewards else None
-
-        def sample(sampling: Sampling) -> Trajectory | None:
-            batch = replay.sample(replace(sampling, batch_size=-(-sampling.batch_size // self.share.learners)))
-            if batch and scales:
-                batch.team_reward /= scales[0]
-                batch.individual_reward /= scales[1]
-            return batch and self._on_device(batch)
-
-        while self.updates < (env_steps - s.warmup_steps) // s.steps_per_update and (shared := sample(s.sampling)):
-            for optimiser in self.optimisers:
-                phase = optimiser.phase
-                if self.updates % phase.every == 0 and (batch := sample(phase.sampling) if phase.sampling else shared):
-                    self._step(optimiser, batch)
-            self.updates += 1
+        if s.standardise_rewards:
+            self._measure_rewards(fragment)
+        while self.updates < (env_steps - s.warmup_steps) // s.steps_per_update:
+            due = [optimiser for optimiser in self.optimisers if self.updates % optimiser.phase.every == 0]
+            wanted = dict.fromkeys([None, *(optimiser.phase.sampling for optimiser in due)])
+            places = {own: drawn for own in wanted if (drawn := replay.draw(self._samplings[own])) is not None}
+            if None not in places:
+                return
+            self._update([optimiser for optimiser in due if optimiser.phase.sampling in places], places)
             if self.updates % s.target_every == 0:
-                self.method.move_targets()
+                self._target_tape(self.method.move_targets)
 
-    def _reward_scales(self, fragment: Trajectory) -> list[float]:
+    def _measure_rewards(self, fragment: Trajectory) -> None:
         """Root mean squares over the run so far. The mean is kept, since removing it would pay for long episodes."""
         team, individual = fragment.team_reward.double().square(), fragment.individual_reward.double().square().mean(0)
         self.reward_squares += [float(values.sum()) for values in (fragment.valid, team, individual)]
-        return [math.sqrt(total / self.reward_squares[0]) if total else 1.0 for total in self.reward_squares[1:]]
+        steps, *totals = self.reward_squares
+        self._reward_scales.numpy()[:] = [math.sqrt(total / steps) if total else 1.0 for total in totals]
 
     def _learn_from_rollout(self, rollout: Trajectory) -> None:
         s, copies = self.settings, rollout.valid.shape[1]
         with torch.no_grad():
             rows = self.method.prepare(rollout)
-        windows = torch.arange(self.share.rank, rows.valid.numel() // s.window, self.share.learners, device=self.device)
-        offsets = torch.arange(s.window, device=self.device)[:, None]
+            self._rows = self._rows or rows.map(lambda values, _: values.new_empty(values.shape))
+            for (_, kept, _), (_, values, _) in zip(self._rows.items(), rows.items(), strict=True):
+                kept.copy_(values)
+        self.diagnostics.add(self.method.take_records())
+        windows = torch.arange(rows.valid.numel()).view(-1, s.window, copies).transpose(0, 1).flatten(1)
+        own = windows[:, self.share.rank :: self.share.learners]
         for _ in range(s.epochs):
-            for chosen in windows[torch.randperm(len(windows))].tensor_split(s.minibatches):
-                batch = rows.take(chosen // copies * s.window + offsets, chosen % copies)
-                for optimiser in self.optimisers:
-                    self._step(optimiser, batch)
-                self.updates += 1
+            for places in own.index_select(1, torch.randperm(own.shape[1])).tensor_split(s.minibatches, 1):
+                self._update(self.optimisers, {None: places})
 
-    def _step(self, optimiser: PhaseOptimiser, batch: Trajectory) -> None:
-        loss = optimiser.phase.loss(batch)
-        optimiser.step(loss, ramp(1, self.settings.final_lr, self.method.progress))
-        self.method.record(f"loss/{optimiser.phase.name}", loss)
+    def _batch(self, places: Tensor, sampling: Sampling | None) -> Trajectory:
+        if not self.replay:
+            assert self._rows
+            return self._rows.take(places.to(self.device))
+        batch = self.replay.batch(places, self._samplings[sampling])
+        if self.settings.standardise_rewards:
+            batch.team_reward /= self._reward_scales[0]
+            batch.individual_reward /= self._reward_scales[1]
+        return self._on_device(batch)
+
+    def _update(self, optimisers: list[PhaseOptimiser], places: Places) -> None:
+        key = (*optimisers, *(own.shape for own in places.values() if self._repeatable))
+        if key not in self._updates:
+            self._updates[key] = Update(self.method, optimisers, self._repeatable)
+        records = self._updates[key](places, self._batch)
+        if self.updates % DIAGNOSTICS_EVERY == 0 or self.diagnostics.lacks(records):
+            self.diagnostics.add(records)
+        self.updates += 1
 
     def _on_device(self, batch: Trajectory) -> Trajectory:
         return batch if self.device == CPU else batch.map(lambda values, _: values.to(self.device))

@@ -1,0 +1,69 @@
+"""Our side of speed.py."""
+
+from collections import Counter
+from math import prod
+from time import process_time
+from timeit import repeat
+from typing import Any
+
+import numpy as np
+import torch
+from timing import Meter, time_steps
+from torch.utils._python_dispatch import TorchDispatchMode
+from workloads import Stepping, Training
+
+from rl_service import algorithm_classes
+from rl_service.envs import EnvMaker
+
+Shape = tuple[int, int, int, int]  # matrices, rows, inner size, columns
+
+
+def time_stepping(work: Stepping) -> dict[str, float]:
+    env = EnvMaker(work.env, work.env_config)(work.copies, 0)
+
+    def step(actions: np.ndarray) -> tuple[np.ndarray, int]:
+        out = env.step(actions)
+        return out.action_mask, np.count_nonzero(out.elapsed)  # a restart takes time, but is no step
+
+    return time_steps(work, env.reset().action_mask, step)
+
+
+def time_training(work: Training) -> dict[str, float]:
+    _, config = algorithm_classes(work.algorithm)
+    algorithm = config().job(**work.job, training=work.settings, steps=10**9).build_algo()
+    meter, learners = Meter(work), algorithm.learner_group
+    learners.learn = meter.part()(learners.learn)
+    while meter.running(algorithm.env_steps):
+        algorithm.training_step()
+    figures, first_step = meter.training_figures(), algorithm.env_steps
+    with Matmuls() as matmuls:
+        while algorithm.env_steps - first_step < 20 * work.steps_per_update:
+            algorithm.training_step()
+    algorithm.stop()
+    [(heaviest, _)] = matmuls.flops.most_common(1)
+    rate = matmul_rate(heaviest)
+    return figures | {"rate": rate, "limit": rate * (algorithm.env_steps - first_step) / matmuls.flops.total()}
+
+
+class Matmuls(TorchDispatchMode):
+    """The floating-point operations of the matrix products that torch runs, by shape."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.flops: Counter[Shape] = Counter()
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op.overloadpacket.__name__.rstrip("_") in ("mm", "bmm", "addmm", "baddbmm"):
+            left, right = args[-2:]
+            shape = (prod(left.shape[:-2]), *left.shape[-2:], right.shape[-1])
+            self.flops[shape] += 2 * prod(shape)
+        return op(*args, **kwargs or {})
+
+
+def matmul_rate(shape: Shape) -> float:
+    """This core's best float32 operations a second, on a product of this shape that stays in the cache."""
+    matrices, rows, inner, columns = shape
+    left, right = torch.randn(matrices, rows, inner), torch.randn(matrices, inner, columns)
+    out, calls = left @ right, 1 + 10**9 // prod(shape)
+    seconds = min(repeat(lambda: torch.bmm(left, right, out=out), timer=process_time, number=calls, repeat=20))
+    return 2 * prod(shape) * calls / seconds

@@ -1,0 +1,101 @@
+"""From recorded calls to kernels: drops the work that need not be repeated, and gives each tensor its buffer."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tag, Tensor, UntypedStorage
+
+from rl_service.training.tape.kernels import bind
+from rl_service.training.tape.recording import Call, Memory, View, swap
+
+
+@torch.inference_mode()
+def plan(calls: list[Call], lasting: dict[Memory, UntypedStorage]) -> list[Callable[[], Any]]:
+    """Temporaries share a few buffers, the most recently freed first, so that they stay in the cache."""
+    settled = {view.memory for call in calls for view in call.results} - lasting.keys()
+    settled -= {view.memory for call in calls for view in call.changed}
+    calls = _needed(_without_repeats(calls, settled), lasting)
+    last_use = {view.memory: call for call in calls for view in call.reads + call.results}
+    storages, kernels = dict(lasting), []
+    constants: set[Memory] = set()
+    free: dict[int, list[UntypedStorage]] = defaultdict(list)
+
+    @cache
+    def tensor(view: View) -> Tensor:
+        return torch.empty(0, dtype=view.dtype).set_(storages[view.memory], view.offset, view.shape, view.stride)
+
+    def kernel(call: Call) -> Callable[[], Any]:
+        return bind(call.op, *swap((call.args, call.kwargs, call.results), View, tensor))
+
+    for call in calls:
+        if _is_pure(call, settled) and all(view.memory in constants for view in call.reads):
+            storages |= {view.memory: UntypedStorage(view.memory.size) for view in call.results}
+            constants.update(view.memory for view in call.results)
+            kernel(call)()
+            continue
+        touched = dict.fromkeys(view.memory for view in call.reads + call.results)
+        ending = [own for own in touched if last_use[own] is call and own not in lasting and own not in constants]
+        for result in call.results:
+            if result.memory in lasting:
+                continue
+            if reused := next((view.memory for view in _overwritable(call, result) if view.memory in ending), None):
+                storages[result.memory] = storages[reused]
+                ending.remove(reused)
+            else:
+                size = 1 << result.memory.size.bit_length()
+                storages[result.memory] = free[size].pop() if free[size] else UntypedStorage(size)
+        kernels.append(kernel(call))
+        for memory in ending:
+            free[storages[memory].nbytes()].append(storages[memory])
+    return kernels
+
+
+def _is_pure(call: Call, settled: Collection[Memory]) -> bool:
+    """`settled` memory is written once, and seen by nobody outside."""
+    return not call.random and not call.changed and all(view.memory in settled for view in call.results)
+
+
+def _without_repeats(calls: list[Call], settled: Collection[Memory]) -> list[Call]:
+    """A call that was made before, on values that have not changed since, takes the earlier results."""
+    same: dict[Memory, Memory] = {}
+    versions: Counter[Memory] = Counter()
+    first_of: dict[Any, Call] = {}
+    kept = []
+    for call in calls:
+        call.args, call.kwargs = swap(
+            (call.args, call.kwargs), View, lambda view: View(same[view.memory], *view[1:]) if view.memory in same else view
+        )
+        versions.update(view.memory for view in call.changed)
+        if _is_pure(call, settled):
+            layouts = (view[1:] for view in call.results)
+            key = (call.op, call.args, *call.kwargs.items(), *layouts, *(versions[view.memory] for view in call.reads))
+            if (first := first_of.setdefault(key, call)) is not call:
+                same |= {own.memory: earlier.memory for own, earlier in zip(call.results, first.results, strict=True)}
+                continue
+        kept.append(call)
+    return kept
+
+
+def _needed(calls: list[Call], lasting: Collection[Memory]) -> list[Call]:
+    """Those that lasting memory depends on. A random draw always stays, so that the draws after it are the same."""
+    wanted, needed = set(lasting), []
+    for call in reversed(calls):
+        if call.random or any(view.memory in wanted for view in call.results + call.changed):
+            wanted.update(view.memory for view in call.reads)
+            needed.append(call)
+    return needed[::-1]
+
+
+def _overwritable(call: Call, result: View) -> list[View]:
+    """The inputs that `result` could be written over, element for element."""
+    if Tag.pointwise in call.op.tags or call.name == "threshold_backward":
+        inputs, others = call.reads, []
+    elif call.name == "baddbmm":
+        inputs, others = call.reads[:1], call.reads[1:]
+    else:
+        return []
+    overlapping = {view.memory for view in others} | {view.memory for view in inputs if view[1:] != result[1:]}
+    return [view for view in inputs if view.memory not in overlapping]

@@ -1,0 +1,66 @@
+"""One update: a method's phases, each stepped on its batch."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from statistics import fmean
+
+from torch import Tensor
+
+from rl_service.errors import TrainingError
+from rl_service.policies.method import Method, Sampling
+from rl_service.training.optimiser import PhaseOptimiser
+from rl_service.training.tape import Tape
+from rl_service.trajectory import Trajectory
+
+Places = dict[Sampling | None, Tensor]  # of each batch's rows; None is the batch that phases share
+BatchAt = Callable[[Tensor, Sampling | None], Trajectory]
+
+
+class Update:
+    """If it is `repeatable`, its batches must keep their shapes from call to call."""
+
+    def __init__(self, method: Method, optimisers: Sequence[PhaseOptimiser], repeatable: bool) -> None:
+        self.method, self.optimisers = method, optimisers
+        self.places: Places = {}
+        self.broken: dict[str, Tensor] = {}  # by phase
+        self.tape = Tape(repeatable)
+
+    def __call__(self, places: Places, batch_at: BatchAt) -> dict[str, Tensor]:
+        """Returns what the losses recorded, which the next call may overwrite."""
+        for sampling, own in places.items():
+            if self.tape.kernels:
+                self.places[sampling].copy_(own)
+            else:
+                self.places[sampling] = own.clone()
+        self.tape(self._step_phases, batch_at)
+        for name, broken in self.broken.items():
+            if broken:
+                raise TrainingError(f"the {name} loss or its gradient is not finite")
+        return self.records
+
+    def _step_phases(self, batch_at: BatchAt) -> None:
+        batches = {sampling: batch_at(own, sampling) for sampling, own in self.places.items()}
+        for optimiser in self.optimisers:
+            phase = optimiser.phase
+            loss = phase.loss(batches.get(phase.sampling) or batches[None])
+            self.broken[phase.name] = optimiser.step(loss)
+            self.method.record(f"loss/{phase.name}", loss)
+        self.records = self.method.take_records()
+
+
+class Diagnostics:
+    """The means of what a method records, between two reports."""
+
+    def __init__(self) -> None:
+        self.means: dict[str, list[float]] = defaultdict(list)
+
+    def lacks(self, records: Mapping[str, Tensor]) -> bool:
+        return not records.keys() <= self.means.keys()
+
+    def add(self, records: Mapping[str, Tensor]) -> None:
+        for name, values in records.items():
+            self.means[name].append(values.float().mean().item())
+
+    def take(self) -> dict[str, float]:
+        means, self.means = self.means, defaultdict(list)
+        return {name: fmean(values) for name, values in means.items()}
