@@ -63,7 +63,9 @@ def main() -> None:
     clock("checkpoints", Run, "_save")
     clock("MLflow", Tracker, "_keep_syncing")
     clock("run", Run, "complete")
-    clock("", MetricsFile, "append", lambda _: beside_replay.append(process.memory_info().rss / 1e6 - replay_megabytes()))
+    clock(
+        "", MetricsFile, "append", lambda _: beside_replay.append(process.memory_info().rss / 1e6 - replay_megabytes())
+    )
     sys.argv[1:1] = ["train"]
     with tempfile.TemporaryDirectory() as directory, chdir(directory), suppress(SystemExit):
         cli.main()

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import numpy as np
 import ray
-import torch
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.utils import force_list
 from ray.rllib.utils.metrics import (
@@ -33,6 +32,7 @@ from rl_service.saved_policy import Policy, fingerprint
 from rl_service.training.match import mean_scores
 from rl_service.training.randomness import Purpose
 from rl_service.training.rollout import Sample
+from rl_service.training.tape.substitutes import use_threads
 from rl_service.training.weights import Arrays
 
 REPORTS_PER_EVALUATION = 10
@@ -72,7 +72,7 @@ class MethodAlgorithm(Algorithm):
         workers = self.config.copy(copy_frozen=False)
         workers.plan, workers.seed = plan, None  # a seed would make RLlib reseed the process's global generators
         workers.num_cpus_per_learner, workers.num_gpus_per_learner = resources.threads, resources.learner_gpus
-        torch.set_num_threads(resources.threads)
+        use_threads(resources.threads)
         connect_for(resources)
         try:
             self.env_runner_group = Runners(workers)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from ray.rllib.env.env_runner import EnvRunner
 from ray.rllib.utils.checkpoints import Checkpointable
 
@@ -11,6 +10,7 @@ from rl_service.policies.actors import Actor
 from rl_service.rllib.module import module_ids, module_spec, team_spaces
 from rl_service.training.randomness import Purpose, stream
 from rl_service.training.rollout import Rollout, Sample
+from rl_service.training.tape.substitutes import use_threads
 from rl_service.training.weights import Arrays, to_tensors
 
 
@@ -19,7 +19,7 @@ class TeamEnvRunner(EnvRunner, Checkpointable):
         super().__init__(config=config, **kwargs)
         self.plan: Plan = config.plan
         if self.worker_index:
-            torch.set_num_threads(1)
+            use_threads(1)
         self._rollout: Rollout | None = None
         self.use(module_spec(self.plan, inference_only=True).build())
 

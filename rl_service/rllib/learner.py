@@ -14,6 +14,7 @@ from rl_service.errors import WorkerLost
 from rl_service.jobs.plan import Plan, check_learner_machine
 from rl_service.rllib.module import module_ids
 from rl_service.training.randomness import CPU, Purpose, stream
+from rl_service.training.tape.substitutes import use_threads
 from rl_service.training.trainer import Share, Trainer
 from rl_service.training.weights import Arrays, to_arrays
 
@@ -31,7 +32,7 @@ class TeamLearner(TorchLearner):
     def build(self) -> None:
         self.plan: Plan = self.config.plan
         check_learner_machine(self.plan)
-        torch.set_num_threads(self.plan.job.resources.threads)
+        use_threads(self.plan.job.resources.threads)
         self._device = torch.device("cuda", torch.cuda.current_device()) if self.config.num_gpus_per_learner else CPU
         self._module = self._module_spec.build()
         self.trainers: dict[str, Trainer] = {}

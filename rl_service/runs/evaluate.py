@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
+from rl_service.training.tape.substitutes import use_threads
 
 from rl_service.errors import InputError
 from rl_service.jobs.files import flattened, merged
@@ -69,7 +69,7 @@ def open_run(path: Path, overrides: Mapping[str, Any], best: bool = False) -> St
     for key in flattened(overrides):
         if not any(key == allowed or key.startswith(f"{allowed}.") for allowed in CHANGEABLE):
             raise InputError(f"{key} has no effect on a trained policy; evaluate takes {', '.join(CHANGEABLE)}")
-    torch.set_num_threads(job.resources.threads)
+    use_threads(job.resources.threads)
     stage, own = set_stage(job), load_policy(path, best).actors
     actors = scripted_actors(job, stage)
     for team in stage.teams:

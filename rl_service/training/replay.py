@@ -21,6 +21,12 @@ def bytes_per_step(example: Trajectory, compact: bool) -> int:
     return total // example.valid.numel()
 
 
+def _rounded_up(steps: int) -> int:
+    """To 2, 3, 4, 6, 8, 12, ...: batches that come in few lengths need few tapes."""
+    unit = 1 << max(steps.bit_length() - 2, 0)
+    return -(-steps // unit) * unit
+
+
 class Replay:
     """Returns windows of consecutive rows. A transition is a window of one step."""
 
@@ -74,7 +80,7 @@ class Replay:
         return np.arange(self.written - 1 - steps, self.written)[:, None] - age, copy
 
     def _episodes(self, count: int) -> tuple[np.ndarray, np.ndarray] | None:
-        """Finished episodes, padded to the longest by repeating their final row, which is never valid."""
+        """Finished episodes, padded to one length by repeating their final row, which is never valid."""
         oldest = self.written - self.filled
         starts = np.roll(self.ring.starts[: self.filled].numpy(), -oldest, 0)
         copy, start = np.divmod(np.flatnonzero(starts.T), self.filled)
@@ -83,7 +89,9 @@ class Replay:
             return None
         chosen = finished[torch.randint(len(finished), (count,)).numpy()]
         first, last = start[chosen], start[chosen + 1] - 1
-        rows = np.minimum(first + np.arange(max((last - first).max(), 1) + 1)[:, None], last)
+        longest = np.diff(start)[finished].max() - 1
+        steps = max(min(_rounded_up(int((last - first).max())), longest), 1)
+        rows = np.minimum(first + np.arange(steps + 1)[:, None], last)
         return oldest + rows, copy[chosen]
 
     def get_state(self) -> dict[str, Any]:

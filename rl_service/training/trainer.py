@@ -21,6 +21,7 @@ from rl_service.training.update import Diagnostics, Places, Update
 from rl_service.training.weights import to_arrays, to_tensors
 from rl_service.trajectory import Trajectory
 
+UPDATES_KEPT = 6  # each for one set of phases and of batch shapes, with buffers of its own
 DIAGNOSTICS_EVERY = 7  # updates; a prime, so that it keeps in step with no epoch or phase
 
 
@@ -61,12 +62,10 @@ class Trainer:
                 self._samplings[own] = replace(whole, batch_size=-(-whole.batch_size // self.share.learners))
         # Tapes read these two, so they are changed in place.
         self._reward_scales = torch.ones(2)
-        self._rows: Trajectory | None = None  # the latest rollout, prepared
-        # Whole episodes come in too many lengths to keep a tape of each.
-        varies = any(own.whole_episodes for own in self._samplings.values())
-        self._repeatable = method.repeatable and device == CPU and self.share.learners == 1 and not varies
-        self._updates: dict[tuple[Any, ...], Update] = {}
-        self._target_tape = Tape(self._repeatable)
+        self._rollout: Trajectory | None = None
+        self._repeatable = method.repeatable and device == CPU and self.share.learners == 1
+        self._updates: dict[tuple[Any, ...], Update] = {}  # the most recently used last
+        self._target_tape, self._preparing_tape = Tape(self._repeatable), Tape(self._repeatable)
 
     def learn(self, fragment: Trajectory, env_steps: int) -> None:
         """Take in a fragment that brought the run to `env_steps`, and make the updates that are due."""
@@ -112,21 +111,25 @@ class Trainer:
 
     def _learn_from_rollout(self, rollout: Trajectory) -> None:
         s, copies = self.settings, rollout.valid.shape[1]
-        with torch.no_grad():
-            rows = self.method.prepare(rollout)
-            self._rows = self._rows or rows.map(lambda values, _: values.new_empty(values.shape))
-            for (_, kept, _), (_, values, _) in zip(self._rows.items(), rows.items(), strict=True):
-                kept.copy_(values)
-        self.diagnostics.add(self.method.take_records())
-        windows = torch.arange(rows.valid.numel()).view(-1, s.window, copies).transpose(0, 1).flatten(1)
+        self._rollout = self._rollout or rollout.map(lambda values, _: torch.empty_like(values))
+        for (_, kept, _), (_, values, _) in zip(self._rollout.items(), rollout.items(), strict=True):
+            kept.copy_(values)
+        self._preparing_tape(self._prepare, self._rollout)
+        self.diagnostics.add(self._prepared_records)
+        windows = torch.arange(self._rows.valid.numel()).view(-1, s.window, copies).transpose(0, 1).flatten(1)
         own = windows[:, self.share.rank :: self.share.learners]
         for _ in range(s.epochs):
             for places in own.index_select(1, torch.randperm(own.shape[1])).tensor_split(s.minibatches, 1):
                 self._update(self.optimisers, {None: places})
 
+    @torch.no_grad()
+    def _prepare(self, rollout: Trajectory) -> None:
+        rows = self.method.prepare(replace(rollout))  # without the views and values that it has cached
+        self._prepared_records = self.method.take_records()
+        self._rows = rows.map(lambda values, _: values.contiguous())
+
     def _batch(self, places: Tensor, sampling: Sampling | None) -> Trajectory:
         if not self.replay:
-            assert self._rows
             return self._rows.take(places.to(self.device))
         batch = self.replay.batch(places, self._samplings[sampling])
         if self.settings.standardise_rewards:
@@ -136,9 +139,11 @@ class Trainer:
 
     def _update(self, optimisers: list[PhaseOptimiser], places: Places) -> None:
         key = (*optimisers, *(own.shape for own in places.values() if self._repeatable))
-        if key not in self._updates:
-            self._updates[key] = Update(self.method, optimisers, self._repeatable)
-        records = self._updates[key](places, self._batch)
+        update = self._updates.pop(key, None) or Update(self.method, optimisers, self._repeatable)
+        if len(self._updates) == UPDATES_KEPT:
+            del self._updates[next(iter(self._updates))]
+        self._updates[key] = update
+        records = update(places, self._batch)
         if self.updates % DIAGNOSTICS_EVERY == 0 or self.diagnostics.lacks(records):
             self.diagnostics.add(records)
         self.updates += 1

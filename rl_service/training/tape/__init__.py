@@ -1,12 +1,13 @@
 """Runs a procedure's tensor operations again without the procedure: what a CUDA graph does, for the CPU.
 
 With networks this small, most of PyTorch's time goes to Python, autograd, views and allocation. A tape leaves only
-the kernels, in their order and on fixed buffers, so its results are the procedure's own, bit for bit.
+the kernels, in their order and on fixed buffers, so a repeat gives what a fresh recording would, bit for bit.
 """
 
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from rl_service.training.tape.planning import plan
@@ -25,6 +26,7 @@ class Tape:
         self.enabled = enabled
         self.kernels: list[Callable[[], Any]] = []
 
+    @np.errstate(all="ignore")  # like torch's kernels, NumPy's are to overflow in silence
     def __call__(self, procedure: Callable[..., None], *arguments: Any) -> None:
         if self.kernels:
             with torch._C._InferenceMode(True):  # the public wrapper costs as much as four kernels

@@ -8,6 +8,7 @@ import torch
 from torch import Tag, Tensor
 
 from rl_service.training.tape.recording import find
+from rl_service.training.tape.substitutes import SUBSTITUTES, aten
 
 FILLS: dict[str, Callable[[Tensor], Any]] = {
     **dict.fromkeys(["zeros", "zeros_like", "new_zeros"], Tensor.zero_),
@@ -19,6 +20,8 @@ ARITHMETIC: dict[str, Any] = {"add": torch.add, "sub": torch.sub, "rsub": torch.
 
 def bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], results: tuple[Tensor, ...]) -> Callable[[], Any]:
     """torch's own functions take half as long to enter as `op` does, so they are used wherever they exist."""
+    if op in SUBSTITUTES:
+        return SUBSTITUTES[op](*args, *results)
     name = op.overloadpacket.__name__
     if name.rstrip("_") in ARITHMETIC and isinstance(args[1], int | float):  # or it is converted at every call
         args = (args[0], torch.tensor(args[1], dtype=torch.result_type(*args[:2])), *args[2:])
@@ -31,13 +34,11 @@ def bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], results: tuple[
         return partial(results[0].copy_, args[0])
     if name in ARITHMETIC and len(args) == 2:
         return partial(ARITHMETIC[name], *(args[::-1] if name == "rsub" else args), **kwargs, out=out)
-    if name == "bmm" and args[0].shape[-1] == 1:  # an outer product, at which BLAS is slow
-        return partial(torch.mul, *args, out=out)
     if name == "index_select" and args[0].is_contiguous():  # NumPy's is five times as fast on short rows
         return partial(args[0].numpy().take, args[2].numpy(), args[1], results[0].numpy(), "clip")
     if name == "relu":
         return partial(torch.clamp_min, *args, 0, out=out)
-    if op is torch.ops.aten.sum.default:
+    if op is aten.sum.default:
         return partial(torch.sum, *args, dim=None, **kwargs, out=out)
     if (into := _out_variant(op)) is None:
         return lambda: torch._foreach_copy_(list(results), find(op(*args, **kwargs), Tensor))

@@ -66,7 +66,9 @@ def _without_repeats(calls: list[Call], settled: Collection[Memory]) -> list[Cal
     kept = []
     for call in calls:
         call.args, call.kwargs = swap(
-            (call.args, call.kwargs), View, lambda view: View(same[view.memory], *view[1:]) if view.memory in same else view
+            (call.args, call.kwargs),
+            View,
+            lambda view: View(same[view.memory], *view[1:]) if view.memory in same else view,
         )
         versions.update(view.memory for view in call.changed)
         if _is_pure(call, settled):
@@ -91,11 +93,7 @@ def _needed(calls: list[Call], lasting: Collection[Memory]) -> list[Call]:
 
 def _overwritable(call: Call, result: View) -> list[View]:
     """The inputs that `result` could be written over, element for element."""
-    if Tag.pointwise in call.op.tags or call.name == "threshold_backward":
-        inputs, others = call.reads, []
-    elif call.name == "baddbmm":
-        inputs, others = call.reads[:1], call.reads[1:]
-    else:
+    if Tag.pointwise not in call.op.tags and call.name != "threshold_backward":
         return []
-    overlapping = {view.memory for view in others} | {view.memory for view in inputs if view[1:] != result[1:]}
-    return [view for view in inputs if view.memory not in overlapping]
+    overlapping = {view.memory for view in call.reads if view[1:] != result[1:]}
+    return [view for view in call.reads if view.memory not in overlapping]

@@ -9,6 +9,8 @@ import torch
 from torch import Tag, Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from rl_service.training.tape.substitutes import aten, run
+
 READS_VALUES = {Tag.data_dependent_output, Tag.dynamic_output_shape}  # `.item()`, `if tensor:`, `nonzero`
 
 
@@ -66,9 +68,12 @@ class Recorder(TorchDispatchMode):
         return False  # or torch imports its compiler, which takes seconds
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if op is torch.ops.aten.lift_fresh.default:  # `torch.tensor(...)`, which may then be changed in place
-            op = torch.ops.aten.clone.default
-        result = op(*args, **(kwargs or {}))
+        if op is aten.lift_fresh.default:  # `torch.tensor(...)`, which may then be changed in place
+            op = aten.clone.default
+        if op is aten.baddbmm.default and not kwargs:  # only the plain product has a substitute
+            product = self.__torch_dispatch__(aten.bmm.default, types, args[1:])
+            return self.__torch_dispatch__(aten.add_.Tensor, types, (product, args[0]))
+        result = run(op, args, kwargs or {})
         if op.is_view or Tag.inplace_view in op.tags:
             return result
         self.repeatable &= READS_VALUES.isdisjoint(op.tags)
