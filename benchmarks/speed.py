@@ -9,16 +9,14 @@ import json
 import os
 import subprocess
 import sys
-import tomllib
 import venv
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from workloads import WORKLOADS
+from workloads import BY_HAND, WORKLOADS
 
 HERE = Path(__file__).resolve().parent
-BY_HAND = tomllib.loads((HERE / "by_hand.toml").read_text())
 TORCH = "torch==2.13.0"
 PEERS = {  # each one's label, and what its virtual environment holds; with nothing, it runs in ours
     "benchmarl": ("BenchMARL 1.5.2", ["benchmarl==1.5.2", "torchrl==0.11.1", "vmas==1.5.2", TORCH]),
@@ -68,8 +66,8 @@ def speed_text(figures: Figures) -> str:
 def row(name: str, pythons: dict[str, Path]) -> list[str]:
     work, ours = WORKLOADS[name], measure(sys.executable, "ours", name)
     peers = {PEERS[peer][0]: measure(pythons[peer], f"peers.{peer}", name) for peer in work.peers}
-    if name in BY_HAND:
-        peers[f"{BY_HAND[name]['peer']}, timed by hand"] = BY_HAND[name]
+    if by_hand := BY_HAND["equal_work"].get(name):
+        peers[f"{by_hand['peer']}, timed by hand"] = by_hand
     ratio = ours["speed"] / max(figures["speed"] for figures in peers.values())
     return [
         work.title,

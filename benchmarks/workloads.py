@@ -1,7 +1,11 @@
 """The work that speed.py times. Peers read their sizes from these settings, so both sides do the same."""
 
+import tomllib
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
+
+BY_HAND = tomllib.loads(Path(__file__).with_name("by_hand.toml").read_text())
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import cli, refusal
+from support import build, cli, refusal
 
 from rl_service.errors import InputError
 from rl_service.jobs.files import load_job, parse_yaml, to_yaml
@@ -150,3 +150,13 @@ def test_list_names_everything_and_explains_each():
     assert "env_config.target_probs" in cli("list", "box_pushing").out
     assert "resources.env_runners" in cli("list", "job").out
     assert "did you mean 'mrrc'?" in refusal("list", "mrcc")
+
+
+@pytest.mark.parametrize(
+    ("given", "on_the_way", "at_the_end"),
+    [({}, 100, 200), ({"episodes": 300}, 300, 300), ({"episodes": 300, "periodic_episodes": 7}, 7, 300)],
+)
+def test_periodic_evaluation_may_be_smaller_than_the_test(given, on_the_way, at_the_end):
+    built = build("vdn", "matrix_game", steps=100, evaluation=given)
+    assert built.train()["evaluation"]["episodes"] == on_the_way
+    assert built.evaluate(test=True)["episodes"] == at_the_end

@@ -220,3 +220,18 @@ class TestMRRC:
             terms.append(equation_6 + equation_7 - divergences + equation_11 + 0.3 * entropies)
         assert 0 < beta < 1
         assert m.actor_loss(batch).item() == pytest.approx(-statistics.mean(terms), rel=1e-3)
+
+
+def test_a_team_critic_gives_each_actor_the_gradient_that_its_own_copy_of_the_critic_would(monkeypatch):
+    method, batch = trained_method("masac", "continuous", 1, team_critic=True, learn_alpha=False)
+    monkeypatch.setattr(torch, "randn_like", lambda values, **_: torch.full_like(values, NOISE))
+    actions, log_probs = method.actor.policy(batch.now).squashed_sample()
+    terms = []
+    for b, agent in itertools.product(batch.valid[0].nonzero()[:, 0], range(3)):
+        played = torch.cat([own if other == agent else own.detach() for other, own in enumerate(actions[:, 0, b])])
+        value = min(one(head, 0, batch.observation[:, 0, b].flatten(), played)[0] for head in method.critic.heads)
+        terms.append(method.settings.alpha * log_probs[agent, 0, b] - value)
+    losses = method.actor_loss(batch), sum(terms) / len(terms)
+    torch.testing.assert_close(*losses, rtol=1e-4, atol=1e-5)
+    gradients = [torch.autograd.grad(loss, list(method.actor.network.parameters())) for loss in losses]
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-5)

@@ -1,5 +1,7 @@
 """The `rl-service` command. Each subcommand imports what it needs, so `--help` and refusals are quick."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -118,6 +120,9 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
 def main() -> None:
     for threads in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # `resources.threads` decides, not the core count
         os.environ.setdefault(threads, "1")
+    # Imports make a million objects that live for ever. Scanning them, on the way in and out, would take two seconds.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     warnings.filterwarnings("ignore", module=r"(ray|mlflow|gymnasium|pettingzoo|pygame|sqlalchemy)\b")
     log = logging.getLogger("rl_service")
     log.handlers = [LogToConsole()]

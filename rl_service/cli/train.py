@@ -65,7 +65,7 @@ def train_command(arguments: list[str], out: str | None) -> None:
         RunDirectory(place.path, place.name).job_to_continue(requested, job)  # likewise, a changed setting
         from rl_service.runs.train import Run
 
-        gc.freeze()  # imports made a million objects that live for ever; scanning them again is waste
+        gc.freeze()  # what imports made need never be scanned again
         progress = TrainingProgress()
 
         def start(plan: "Plan", env_steps: int) -> None:

@@ -78,6 +78,7 @@ class Plan:
     steps: int
     evaluate_every: int
     episodes: int
+    periodic_episodes: int
 
     @property
     def settings(self) -> Any:
@@ -136,7 +137,7 @@ def make_plan(requested: Mapping[str, Any]) -> Plan:
             entries[team.name] = entries.get(team.name, TeamJob()).model_copy(update={"agents": list(team.spec.agents)})
     every = job.evaluation.every or max(steps // 10, MIN_EVALUATION_INTERVAL)
     episodes = job.evaluation.episodes or (200 if stage.evaluation_copies >= 200 else 32)
-    periodic = job.evaluation.periodic_episodes or min(episodes, PERIODIC_EPISODES)
+    periodic = job.evaluation.periodic_episodes or job.evaluation.episodes or min(episodes, PERIODIC_EPISODES)
     decided = {
         "algorithm": algorithm,
         "env": stage.make_env.env,
@@ -148,7 +149,8 @@ def make_plan(requested: Mapping[str, Any]) -> Plan:
     }
     replay_bytes = sum(own.replay_bytes(stage.spec.compact) for own in learning.values())
     scripted = scripted_actors(job, stage)
-    return Plan(job.model_copy(update=decided), stage, learning, frozen, scripted, replay_bytes, steps, every, episodes)
+    resolved = job.model_copy(update=decided)
+    return Plan(resolved, stage, learning, frozen, scripted, replay_bytes, steps, every, episodes, periodic)
 
 
 def check_resources(plan: Plan, here: bool = True) -> None:

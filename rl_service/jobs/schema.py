@@ -13,7 +13,7 @@ class Evaluation(Settings):
         None, "Episodes in the final test; by default 200, or 32 where copies are costly", ge=1, le=10**7
     )
     periodic_episodes: int | None = setting(
-        None, "Episodes in each evaluation on the way; by default `episodes`, or 100 if fewer", ge=1, le=10**7
+        None, "Episodes in each evaluation on the way; by default `episodes` if given, else at most 100", ge=1, le=10**7
     )
 
 

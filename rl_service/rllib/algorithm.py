@@ -112,8 +112,7 @@ class MethodAlgorithm(Algorithm):
             scores.append(self.sample.scores)
         speed = (self.env_steps - first_step) / (time.perf_counter() - started)
         if passed(plan.evaluate_every) or not self.evaluation:
-            periodic = self.evaluate(episodes=plan.job.evaluation.periodic_episodes)
-            self.evaluation = periodic | {"env_steps": self.env_steps}
+            self.evaluation = self.evaluate() | {"env_steps": self.env_steps}
         return {
             "env_steps": self.env_steps,
             NUM_ENV_STEPS_SAMPLED_LIFETIME: self.env_steps,
@@ -128,8 +127,8 @@ class MethodAlgorithm(Algorithm):
         """Score the current policy; with `test`, on episodes that periodic evaluation never sees."""
         plan = self.plan
         actors = self.env_runner.actors | plan.frozen | plan.scripted
-        purpose = Purpose.TEST if test else Purpose.SELECTION
-        return plan.stage.evaluator(plan.job.seed)(actors, episodes or plan.episodes, purpose)
+        purpose, usual = (Purpose.TEST, plan.episodes) if test else (Purpose.SELECTION, plan.periodic_episodes)
+        return plan.stage.evaluator(plan.job.seed)(actors, episodes or usual, purpose)
 
     def team_policy(self) -> Policy:
         """The current policy, as `load_policy` would give it. It shares the algorithm's weights."""

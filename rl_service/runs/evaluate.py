@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rl_service.training.tape.substitutes import use_threads
 
 from rl_service.errors import InputError
 from rl_service.jobs.files import flattened, merged
@@ -19,6 +18,7 @@ from rl_service.runs.directory import RunDirectory
 from rl_service.saved_policy import load_policy
 from rl_service.training.match import Match
 from rl_service.training.randomness import Purpose
+from rl_service.training.tape.substitutes import use_threads
 from rl_service.video import FRAMES_PER_SECOND, fitted
 
 CHANGEABLE = ("env", "env_config", "episode_limit", "seed", "teams", "team_reward", "evaluation.episodes")

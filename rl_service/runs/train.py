@@ -20,8 +20,7 @@ from rl_service.runs.metrics import Row, read_rows, report_row
 from rl_service.runs.place import Place, is_uri
 from rl_service.runs.tracking import Record, Tracker
 
-CHECKPOINT_SECONDS = 600  # no more work than this is ever at risk
-CHECKPOINT_BYTES_PER_SECOND = 5e6  # of training; a large replay skips evaluations, or writing it would outlast them
+CHECKPOINT_SECONDS = 600  # between evaluations, no more work than this is ever at risk
 RESTARTS = 3  # from one checkpoint
 
 log = logging.getLogger("rl_service")
@@ -39,7 +38,6 @@ class Run:
     stop: threading.Event = field(default_factory=threading.Event)  # set it to save and raise `Interrupted`
     on_start: Callable[[Plan, int], None] = lambda plan, env_steps: None
     on_report: Callable[[Row], None] = lambda row: None
-    pause_after: Callable[[Row], bool] = lambda row: False  # as `stop`, but at a report that repeats
     name: str = ""  # in MLflow, with these `tags`, under this `parent`
     tags: Mapping[str, Any] = field(default_factory=dict)
     parent: Record | None = None
@@ -121,26 +119,25 @@ class Run:
         return self._earlier_seconds + time.time() - self.launched
 
     def _train(self, algorithm: MethodAlgorithm) -> None:
-        self._saved_at, self._saved_bytes = time.monotonic(), 0
+        saved_at = time.monotonic()
         while algorithm.env_steps < self.plan.steps:
             row = report_row(algorithm.train(), self._wall_seconds)
             self.directory.metrics.append(row)
-            evaluated, finished = row.get("evaluation/return_mean"), algorithm.env_steps >= self.plan.steps
-            if evaluated is not None and (self._best_return is None or evaluated > self._best_return):
-                self._best_return = evaluated
-                algorithm.team_policy().save(self.directory.path / BEST)
-            stopping = not finished and (self.stop.is_set() or self.pause_after(row))
-            unsaved = time.monotonic() - self._saved_at
-            affordable = evaluated is not None and unsaved * CHECKPOINT_BYTES_PER_SECOND > self._saved_bytes
-            if stopping or finished or affordable or unsaved > CHECKPOINT_SECONDS:
-                self._save(algorithm)
+            stopping = self.stop.is_set() and algorithm.env_steps < self.plan.steps
+            if stopping or "evaluation/return_mean" in row or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+                self._save(algorithm, row.get("evaluation/return_mean"))
+                saved_at = time.monotonic()
             self.on_report(row)
             if stopping:
                 raise Interrupted(f"Stopped and saved at step {algorithm.env_steps:,}")
 
-    def _save(self, algorithm: MethodAlgorithm) -> None:
+    def _save(self, algorithm: MethodAlgorithm, evaluated_return: float | None) -> None:
         """Policies first: whatever a checkpoint says has happened is on disk."""
-        algorithm.team_policy().save(self.directory.path / FINAL)
+        policy = algorithm.team_policy()
+        policy.save(self.directory.path / FINAL)
+        if evaluated_return is not None and (self._best_return is None or evaluated_return > self._best_return):
+            self._best_return = evaluated_return
+            policy.save(self.directory.path / BEST)
         state = {
             "algorithm": algorithm.get_state(),
             "rows": len(self.directory.metrics.rows),
@@ -149,7 +146,6 @@ class Run:
         }
         self.directory.save_checkpoint(algorithm.env_steps, state)
         self.place.publish()
-        self._saved_at, self._saved_bytes = time.monotonic(), self.directory.checkpoints()[-1].stat().st_size
 
     def _finish(self, algorithm: MethodAlgorithm) -> dict[str, Any]:
         algorithm.team_policy().save(self.directory.path / FINAL)

@@ -21,6 +21,10 @@ from rl_service.sweeps.trial import Outcome, Trial
 ERROR = "error.txt"
 
 
+class Paused(Interrupted):
+    pass
+
+
 @dataclass(frozen=True)
 class Worker:
     location: str  # the sweep's: an absolute path, or a URI
@@ -35,6 +39,8 @@ class Worker:
                 (place.path / ERROR).unlink(missing_ok=True)
                 try:
                     return self._train(trial, place, stop, on_report)
+                except Interrupted:
+                    return Outcome("interrupted")
                 except (Exception, SystemExit):
                     write_text(place.path / ERROR, traceback.format_exc())
                     raise
@@ -47,16 +53,20 @@ class Worker:
         def is_due(row: Row) -> bool:
             return bool(trial.pause_at and trial.pause_at <= row["env_steps"] < trial.steps and evaluation_in(row))
 
+        def report(row: Row) -> None:
+            on_report(row)
+            if is_due(row):  # an evaluation has just been checkpointed
+                raise Paused
+
         def row_at_pause() -> Row | None:
             return next(filter(is_due, read_rows(place.path / METRICS)), None)
 
         if not row_at_pause():
             job = trial.planned.job | {"seed": trial.seed}
-            tracking = self.family.child(trial.entry)
-            run = Run(job, make_plan(job), place, stop=stop, on_report=on_report, pause_after=is_due, **tracking)
-            with suppress(Interrupted):
+            run = Run(job, make_plan(job), place, stop=stop, on_report=report, **self.family.child(trial.entry))
+            with suppress(Paused):
                 return Outcome("finished", run.complete()["evaluation"])
-        return Outcome("paused", evaluation_in(row)) if (row := row_at_pause()) else Outcome("interrupted")
+        return Outcome("paused", evaluation_in(row_at_pause() or {}))
 
     def sync(self, entry: Mapping[str, Any], status: str) -> None:
         """Send MLflow what a trial's directory holds. `status` is for one that has no result."""

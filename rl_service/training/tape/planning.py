@@ -25,6 +25,8 @@ def plan(calls: list[Call], lasting: dict[Memory, UntypedStorage]) -> list[Calla
 
     @cache
     def tensor(view: View) -> Tensor:
+        if view.memory not in storages:  # its values were dropped, because only its shape is read
+            storages[view.memory] = UntypedStorage(view.memory.size)
         return torch.empty(0, dtype=view.dtype).set_(storages[view.memory], view.offset, view.shape, view.stride)
 
     def kernel(call: Call) -> Callable[[], Any]:

@@ -1,0 +1,107 @@
+"""How cost grows, for every algorithm on `spread` with its defaults. Each command prints a Markdown table."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import perf_counter, process_time
+from typing import Any
+
+import typer
+
+from rl_service import algorithm_classes
+from rl_service.jobs.files import to_yaml
+from rl_service.policies import METHODS, method_class
+
+app = typer.Typer(help=__doc__, add_completion=False)
+
+
+def spread_job(algorithm: str, agents: int = 3, outside: bool = False) -> dict[str, Any]:
+    continuous = "discrete" not in method_class(algorithm).action_kinds
+    if outside:
+        return {"env": "mpe/simple_spread_v4", "env_config": {"N": agents, "continuous_actions": continuous}}
+    return {"env": "spread", "env_config": {"agents": agents, "continuous": continuous}}
+
+
+def build(algorithm: str, **job: Any) -> Any:
+    return algorithm_classes(algorithm)[1]().job(**job).build_algo()
+
+
+def print_row(*cells: object, header: bool = False) -> None:
+    print(f"| {' | '.join(map(str, cells))} |" + (f"\n{'|---' * len(cells)}|" if header else ""), flush=True)
+
+
+def steps_per_second(algorithm: str, job: dict[str, Any], seconds: float) -> str:
+    built = build(algorithm, **job)
+    while built.env_steps <= getattr(built.plan.settings, "warmup_steps", 0) + 500:
+        built.training_step()
+    first_step, began = built.env_steps, process_time()
+    while (spent := process_time() - began) < seconds:
+        built.training_step()
+    built.stop()
+    return f"{(built.env_steps - first_step) / spent:,.0f}"
+
+
+def command_cost(verb: str, job: dict[str, Any]) -> tuple[float, float]:
+    """Seconds, and the peak megabytes of the command's own process."""
+    with TemporaryDirectory() as scratch:
+        Path(scratch, "job.yaml").write_text(to_yaml(job))
+        began = perf_counter()
+        command = subprocess.Popen(
+            [sys.executable, "-m", "rl_service", verb, "job.yaml"], cwd=scratch, stdout=subprocess.DEVNULL
+        )
+        _, status, usage = os.wait4(command.pid, 0)
+        if status:
+            sys.exit(f"Failed: {job}")
+        return perf_counter() - began, usage.ru_maxrss * 1024 / 1e6
+
+
+@app.command()
+def teams(seconds: float = 1.5) -> None:
+    """Training steps a second, by team size, and on mpe2's own spread."""
+    sizes = (2, 10, 50)
+    print_row("Algorithm", *(f"{size} agents" for size in sizes), "mpe2, 3 agents", header=True)
+    for name in METHODS:
+        jobs = [*(spread_job(name, size) for size in sizes), spread_job(name, outside=True)]
+        print_row(f"`{name}`", *(steps_per_second(name, job, seconds) for job in jobs))
+
+
+@app.command()
+def interfaces(steps: int = 50_000) -> None:
+    """Seconds for the same 16 runs in this process, as 16 commands, and as one sweep."""
+    jobs = {name: spread_job(name) | {"steps": steps} for name in METHODS}
+    totals = [0.0, 0.0]
+    print_row("Algorithm", "Python", "`train`", "`sweep`", header=True)
+    for name, job in jobs.items():
+        began, built = perf_counter(), build(name, **job)
+        while not built.train()["done"]:
+            pass
+        built.evaluate(test=True)
+        built.stop()
+        seconds = [perf_counter() - began, command_cost("train", job | {"algorithm": name})[0]]
+        totals = [total + own for total, own in zip(totals, seconds, strict=True)]
+        print_row(f"`{name}`", *(f"{own:.1f}" for own in seconds), "")
+    swept, _ = command_cost("sweep", {"grid": {"algorithm": list(jobs)}, "per_algorithm": jobs})
+    print_row("All", *(f"{total:.0f}" for total in (*totals, swept)))
+
+
+@app.command()
+def tenfold(algorithm: str = "qmix", steps: int = 200_000) -> None:
+    """Ten times the steps, the replay and the seeds."""
+    job = spread_job(algorithm) | {"algorithm": algorithm, "steps": steps, "training": {"replay_size": steps}}
+    longer, short = job | {"steps": 10 * steps}, job | {"steps": steps // 10}
+    cases = {
+        f"{steps:,} steps, all kept in replay": ("train", job),
+        "10× the steps": ("train", longer),
+        "10× the steps and the replay": ("train", longer | {"training": {"replay_size": 10 * steps}}),
+        f"A sweep of 5 seeds × {steps // 10:,} steps": ("sweep", short | {"seeds": 5}),
+        "10× the seeds": ("sweep", short | {"seeds": 50}),
+    }
+    print_row("Job", "Seconds", "Peak MB", header=True)
+    for title, case in cases.items():
+        print_row(title, *(f"{figure:,.0f}" for figure in command_cost(*case)))
+
+
+if __name__ == "__main__":
+    app()
