@@ -13,6 +13,7 @@ import typer
 from rl_service import algorithm_classes
 from rl_service.jobs.files import to_yaml
 from rl_service.policies import METHODS, method_class
+from rl_service.policies.method import OffPolicySettings
 
 app = typer.Typer(help=__doc__, add_completion=False)
 
@@ -33,8 +34,9 @@ def print_row(*cells: object, header: bool = False) -> None:
 
 
 def steps_per_second(algorithm: str, job: dict[str, Any], seconds: float) -> str:
-    built = build(algorithm, **job)
-    while built.env_steps <= getattr(built.plan.settings, "warmup_steps", 0) + 500:
+    at_once = {"warmup_steps": 0} if issubclass(method_class(algorithm).Settings, OffPolicySettings) else {}
+    built = build(algorithm, **job, training=at_once)
+    for _ in range(2):  # until replay holds a window, and the tapes are recorded
         built.training_step()
     first_step, began = built.env_steps, process_time()
     while (spent := process_time() - began) < seconds:

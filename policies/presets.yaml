@@ -37,7 +37,9 @@ algorithms:
          actor_width: 64, critic_width: 180}
       box_pushing: &sac_paper_box {replay_size: 200_000, actor_width: 90}
   isac: {default: *sac, paper: *sac_paper}
-  bsi: {default: *sac, paper: *sac_paper}
+  bsi:
+    default: {<<: *sac, all: {<<: *sac_all, influence_samples: 8}}
+    paper: *sac_paper
   masac_lv:
     default:
       # The copies' episodes run in step, so the newest 1,000 steps would all show the same moment of an episode.

@@ -23,8 +23,7 @@ def learner_state(algorithm, kind):
 
 @every_algorithm
 def test_training_from_tapes_equals_training_without(algorithm, kind, monkeypatch):
-    """Schedules, reward scales and targets all move between updates. Both sides are made to round alike."""
-    monkeypatch.setattr(torch, "baddbmm", lambda bias, left, right: left.bmm(right) + bias)
+    """Schedules, reward scales and targets all move between updates. NumPy's rounding is taken away."""
     with patch.dict(substitutes.SUBSTITUTES, clear=True):
         taped = learner_state(algorithm, kind)
     monkeypatch.setattr(Tape, "__call__", lambda self, procedure, *arguments: procedure(*arguments))

@@ -42,8 +42,8 @@ class Linear(nn.Module):
     def forward(self, *inputs: Tensor) -> Tensor:
         total: Tensor = self.bias
         for weight, values in zip(self.weights, inputs, strict=True):
-            agents = max(total.shape[0], values.shape[0])
-            total = torch.baddbmm(total, _for_each(weight, agents), _for_each(values, agents))
+            agents = max(weight.shape[0], values.shape[0])  # 1 if both are the whole team's
+            total = _for_each(weight, agents).bmm(_for_each(values, agents)) + total
         return total
 
 

@@ -33,7 +33,7 @@ class GRU(nn.Module):
             return parameter.mT.split([2 * width, width], 1)
 
         def for_each_step(bias: Tensor, weight: Tensor) -> Sequence[Tensor]:
-            return torch.baddbmm(bias, weight, columns).unflatten(2, (steps, -1)).unbind(2)
+            return (weight.bmm(columns) + bias).unflatten(2, (steps, -1)).unbind(2)
 
         columns = as_columns(inputs).flatten(2)
         input_gates, input_new = gates_and_new(self.input_weight)
@@ -46,8 +46,8 @@ class GRU(nn.Module):
         state, states = as_columns(state[:, None]).squeeze(2), []
         for t in range(steps):
             state = state if keep is None else state * keep[t]
-            reset, update = torch.baddbmm(driven_gates[t], state_gates, state).sigmoid_().chunk(2, 1)
-            new = torch.addcmul(driven_new[t], reset, torch.baddbmm(new_bias, state_new, state)).tanh_()
+            reset, update = (state_gates.bmm(state) + driven_gates[t]).sigmoid().chunk(2, 1)
+            new = torch.addcmul(driven_new[t], reset, state_new.bmm(state) + new_bias).tanh()
             state = torch.addcmul(new, update, state - new)
             states.append(state.unflatten(2, (-1, sequences)))
         return torch.stack(states, 3).permute(0, 2, 3, 4, 1).flatten(0, 1)

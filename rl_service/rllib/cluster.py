@@ -5,6 +5,7 @@ import logging
 import os
 import secrets
 import site
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -52,10 +53,13 @@ def start_ray(cpus: int = 0) -> None:
     real_home = str(Path.home())
     os.environ.update(private_environment(Path(home.name)))
     ray_constants.ENABLE_RAY_CLUSTER = False  # read when Ray was imported
+    cores = int(ray._private.utils.get_num_cpus())
+    if sys.platform == "linux":  # Ray would count the cores that taskset or Slurm withholds
+        cores = min(cores, len(os.sched_getaffinity(0)))
     try:
         ray.init(
             address="local",
-            num_cpus=max(cpus, int(ray._private.utils.get_num_cpus())),
+            num_cpus=max(cpus, cores),
             include_dashboard=False,
             runtime_env={"env_vars": {"HOME": real_home}},  # users' environments keep their own files there
             **quiet,

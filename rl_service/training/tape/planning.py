@@ -66,12 +66,12 @@ def _without_repeats(calls: list[Call], settled: Collection[Memory]) -> list[Cal
     versions: Counter[Memory] = Counter()
     first_of: dict[Any, Call] = {}
     kept = []
+
+    def earliest(view: View) -> View:
+        return view._replace(memory=same.get(view.memory, view.memory))
+
     for call in calls:
-        call.args, call.kwargs = swap(
-            (call.args, call.kwargs),
-            View,
-            lambda view: View(same[view.memory], *view[1:]) if view.memory in same else view,
-        )
+        call.args, call.kwargs = swap((call.args, call.kwargs), View, earliest)
         versions.update(view.memory for view in call.changed)
         if _is_pure(call, settled):
             layouts = (view[1:] for view in call.results)

@@ -70,9 +70,6 @@ class Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if op is aten.lift_fresh.default:  # `torch.tensor(...)`, which may then be changed in place
             op = aten.clone.default
-        if op is aten.baddbmm.default and not kwargs:  # only the plain product has a substitute
-            product = self.__torch_dispatch__(aten.bmm.default, types, args[1:])
-            return self.__torch_dispatch__(aten.add_.Tensor, types, (product, args[0]))
         result = run(op, args, kwargs or {})
         if op.is_view or Tag.inplace_view in op.tags:
             return result

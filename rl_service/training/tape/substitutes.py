@@ -28,21 +28,16 @@ def _product(left: Tensor, right: Tensor, out: Tensor) -> Callable[[], Any]:
     return partial(np.matmul, left.numpy(), right.numpy(), out.numpy())
 
 
-def _tanh(values: Tensor, out: Tensor | None = None) -> Callable[[], Any]:
-    return partial(np.tanh, values.numpy(), (values if out is None else out).numpy())
+def _tanh(values: Tensor, out: Tensor) -> Callable[[], Any]:
+    return partial(np.tanh, values.numpy(), out.numpy())
 
 
-SUBSTITUTES: dict[Any, Callable[..., Callable[[], Any]]] = {
-    aten.bmm.default: _product,
-    aten.tanh.default: _tanh,
-    aten.tanh_.default: _tanh,
-}
+SUBSTITUTES: dict[Any, Callable[..., Callable[[], Any]]] = {aten.bmm.default: _product, aten.tanh.default: _tanh}
 
 
 def run(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """`op(*args, **kwargs)`, by its substitute if it has one."""
-    if op not in SUBSTITUTES:
-        return op(*args, **kwargs)
-    result = args[0] if op is aten.tanh_.default else op(*args)  # for its shape and layout
-    SUBSTITUTES[op](*(values.detach() for values in (*args, result)))()
+    """`op(*args, **kwargs)`, with the values that its substitute gives, if it has one."""
+    result = op(*args, **kwargs)
+    if op in SUBSTITUTES:
+        SUBSTITUTES[op](*(values.detach() for values in (*args, result)))()
     return result
