@@ -1,13 +1,14 @@
 # Presets lie over the defaults of each algorithm's settings class, and under the job. Each has layers, later ones
 # winning: `all` tasks; `discrete` or `continuous` actions; then one task by name, or `outside` for users' own.
-# `smac` also gets the `smax` layer. docs/papers.md says where each `paper` value comes from.
+# `smac` also gets the `smax` layer. docs/papers.md says where each `paper` value comes from, and
+# docs/performance.md how the `default` ones were tuned.
 
 every_algorithm:
   default:
     all: {steps: 1_000_000}
     box_pushing: {steps: 500_000}
     predator_prey: {steps: 400_000}
-    spread: {steps: 500_000}
+    spread: {steps: 300_000, gamma: 0.9}
     matrix_game: {steps: 20_000}
     smax: {steps: 2_000_000}
     smac: {num_envs: 8} # each is a game
@@ -22,23 +23,31 @@ every_algorithm:
 algorithms:
   # The MASAC-LV paper's methods, which it gives one setting.
   masac:
-    default: &sac
+    default:
       all: &sac_all
         {gamma: 0.95, num_envs: 128, rollout_length: 3, steps_per_update: 48, batch_size: 128, actor_lr: 3e-3,
          critic_lr: 3e-3, tau: 0.1, final_lr: 0.05, optimism_fades: [0.4, 0.7]}
       box_pushing: &sac_box
         {share_weights: false, critic_width: 128, rollout_length: 2, steps_per_update: 32,
-         actor_lr: 1e-3, critic_lr: 2e-3, tau: 0.08, final_lr: 0.1, replay_size: 100_000}
-      spread: &sac_spread {steps: 200_000, gamma: 0.9}
+         actor_lr: 1e-3, critic_lr: 2e-3, tau: 0.08, final_lr: 0.01}
+      spread: &sac_spread {steps_per_update: 64, actor_lr: 1.3e-3, critic_lr: 5.5e-3, tau: 0.02}
     paper: &sac_paper
       all: &sac_paper_all
         {gamma: 0.95, tau: 0.001, actor_lr: 1e-3, critic_lr: 1e-3, batch_size: 1024, steps_per_update: 1, num_envs: 1,
          rollout_length: 1, warmup_steps: 1024, replay_size: 300_000, share_weights: false,
          actor_width: 64, critic_width: 180}
       box_pushing: &sac_paper_box {replay_size: 200_000, actor_width: 90}
-  isac: {default: *sac, paper: *sac_paper}
+  isac:
+    default:
+      all: *sac_all
+      box_pushing: {<<: *sac_box, actor_lr: 2e-3, critic_lr: 4e-3}
+      spread: {<<: *sac_spread, actor_lr: 8e-3, critic_lr: 3.5e-3}
+    paper: *sac_paper
   bsi:
-    default: {<<: *sac, all: {<<: *sac_all, influence_samples: 8}}
+    default:
+      all: {<<: *sac_all, influence_samples: 8}
+      box_pushing: {<<: *sac_box, actor_lr: 1e-2, tau: 0.025}
+      spread: *sac_spread
     paper: *sac_paper
   masac_lv:
     default:
@@ -54,35 +63,40 @@ algorithms:
   maddpg:
     default:
       all: {<<: *sac_all, steps_per_update: 128, batch_size: 64, window: 4, previous_action: false, exploration_end: 0.2}
-      box_pushing: {<<: *sac_box, steps_per_update: 64}
-      spread: {gamma: 0.9}
+      box_pushing: {<<: *sac_box, steps_per_update: 64, actor_lr: 9e-3, critic_lr: 4e-3, tau: 0.2, gamma: 0.92}
+      spread: {actor_lr: 9e-3, tau: 0.025}
     paper:
       all: {<<: *sac_paper_all, window: 1, previous_action: false, exploration_end: 0.1}
       box_pushing: *sac_paper_box
   mappo:
     default: &ppo
       all: {rollout_length: 32, actor_lr: 2e-3, critic_lr: 2e-3, previous_action: false}
-      box_pushing: {gamma: 0.95}
+      box_pushing: {gamma: 0.95, critic_lr: 4e-3, minibatches: 8}
       predator_prey: {gamma: 0.95}
-      spread: {gamma: 0.9}
+      spread: &ppo_spread {actor_lr: 9e-3, critic_lr: 3e-3, minibatches: 8}
       smax: {epochs: 2, actor_width: 128, critic_width: 128}
       smac: {rollout_length: 256}
       outside: {rollout_length: 128}
     paper: &ppo_paper
       all: {num_envs: 8, rollout_length: 400, epochs: 10, minibatches: 1, actor_lr: 5e-4, critic_lr: 5e-4,
             recurrent: true, window: 10, previous_action: false}
-      continuous: 
+      continuous:
         {gamma: 0.95, actor_lr: 1e-3, critic_lr: 1e-3, rollout_length: 128, recurrent: false, window: 1,
          share_weights: false, critic_width: 180}
       box_pushing: {actor_width: 90}
-  ippo: {default: *ppo, paper: *ppo_paper}
+  ippo:
+    default: &ippo {<<: *ppo, spread: {<<: *ppo_spread, gae_lambda: 0.55}}
+    paper: *ppo_paper
 
   # The MRRC paper's methods.
-  irat: {default: *ppo, paper: *ppo_paper}
+  irat:
+    default: {<<: *ippo, grid_predator_prey: {actor_lr: 4e-3, critic_lr: 7e-4, gae_lambda: 0.8}}
+    paper: *ppo_paper
   vdn:
     default: &q
       all: {batch_size: 32, steps_per_update: 256, tau: 0.03}
-      spread: {gamma: 0.9}
+      spread: {steps_per_update: 64, lr: 9e-3, tau: 0.09, td_lambda: 0.05}
+      grid_predator_prey: {td_lambda: 0.2, exploration_steps: 20_000}
       matrix_game: {steps_per_update: 16, window: 2, exploration_steps: 20_000}
       smax: {actor_width: 128, tau: 0.05, exploration_steps: 100_000}
       outside:
@@ -95,21 +109,27 @@ algorithms:
                         steps_per_update: 100, replay_size: 500_000, warmup_steps: 3200, tau: 1, target_every: 200},
          optimiser: rmsprop, lr: 5e-4, td_lambda: 0}
       grid_predator_prey: &episodic_grid {rollout_length: 200, steps_per_update: 200, replay_size: 1_000_000, warmup_steps: 6400}
-  qmix: {default: *q, paper: *q_paper}
-  qtran: {default: *q, paper: *q_paper}
+  qmix:
+    default: &qmix {<<: *q, spread: {steps_per_update: 64, lr: 8e-3, tau: 0.15, td_lambda: 0.75}}
+    paper: *q_paper
+  qtran:
+    default: {<<: *qmix, grid_predator_prey: {lr: 2e-3, tau: 0.1, td_lambda: 0.55, exploration_steps: 20_000}}
+    paper: *q_paper
   facmac:
     default:
       all: {batch_size: 32, steps_per_update: 256, tau: 0.03}
       discrete: {exploration_start: 0.5}
       continuous: {batch_size: 64, window: 4, steps_per_update: 128, previous_action: false, exploration_end: 0.2, gamma: 0.95}
-      spread: {gamma: 0.9}
+      spread: *sac_spread
+      grid_predator_prey: {actor_lr: 7e-4, critic_lr: 7e-3, td_lambda: 0.8, tau: 0.09}
     paper:
       all: &facmac_paper {<<: *episodic, td_lambda: 0.8, actor_lr: 2.5e-3, critic_lr: 5e-4, exploration_start: 0.5}
       grid_predator_prey: *episodic_grid
   maac:
     default:
       all: {batch_size: 32, steps_per_update: 256, tau: 0.03}
-      spread: {gamma: 0.9}
+      spread: *sac_spread
+      grid_predator_prey: {actor_lr: 9e-3, critic_lr: 2e-3, td_lambda: 0.3, tau: 0.3}
     paper:
       all: {num_envs: 12, rollout_length: 8, steps_per_update: 25, batch_size: 1024, window: 1, replay_size: 1_000_000,
             tau: 0.001, actor_width: 128, critic_width: 128, share_weights: false, previous_action: false, alpha: 0.01}
@@ -117,7 +137,8 @@ algorithms:
     default: &cooperative
       all: {batch_size: 32, steps_per_update: 384, td_lambda: 0.3, tau: 1, target_every: 25, exploration_start: 0.5,
             num_envs: 128}
-      spread: {gamma: 0.9}
+      spread: {steps_per_update: 64, actor_lr: 1.3e-3, critic_lr: 5.5e-3, entropy_weight: 0.03}
+      grid_predator_prey: {actor_lr: 2e-3, critic_lr: 4e-3, td_lambda: 0.4, entropy_weight: 0.45}
       matrix_game: {steps_per_update: 32}
       smax: &mrrc_smax
         {td_lambda: 0.6, tau: 0.05, target_every: 1, critic_width: 128, exploration_start: 1, exploration_steps: 100_000,
@@ -128,6 +149,10 @@ algorithms:
   mrrc:
     default: &mrrc
       <<: *cooperative
+      spread: {steps_per_update: 64, actor_lr: 8e-3, critic_lr: 4.5e-3, entropy_weight: 0.8}
+      grid_predator_prey: {actor_lr: 4e-3, entropy_weight: 0.17}
       smax: {<<: *mrrc_smax, conversion: false, kl_weight: 3, handover: 0.1}
     paper: *mrrc_paper
-  mrrc_no_mnr: {default: *mrrc, paper: *mrrc_paper}
+  mrrc_no_mnr:
+    default: {<<: *mrrc, spread: {steps_per_update: 128, actor_lr: 4e-3, entropy_weight: 0.13}}
+    paper: *mrrc_paper
