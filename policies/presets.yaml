@@ -29,7 +29,7 @@ algorithms:
          critic_lr: 3e-3, tau: 0.1, final_lr: 0.05, optimism_fades: [0.4, 0.7]}
       box_pushing: &sac_box
         {share_weights: false, critic_width: 128, rollout_length: 2, steps_per_update: 32,
-         actor_lr: 1e-3, critic_lr: 2e-3, tau: 0.08, final_lr: 0.01}
+         actor_lr: 1e-3, critic_lr: 2e-3, tau: 0.08, final_lr: 0.01, replay_size: 500_000} # with less, success drifts
       spread: &sac_spread {steps_per_update: 64, actor_lr: 1.3e-3, critic_lr: 5.5e-3, tau: 0.02}
     paper: &sac_paper
       all: &sac_paper_all
@@ -100,8 +100,8 @@ algorithms:
       matrix_game: {steps_per_update: 16, window: 2, exploration_steps: 20_000}
       smax: {actor_width: 128, tau: 0.05, exploration_steps: 100_000}
       outside:
-        {recurrent: true, standardise_rewards: true, gamma: 0.97, batch_size: 64, tau: 0.05, exploration_steps: 300_000,
-         final_lr: 0.2}
+        {recurrent: true, standardise_rewards: true, gamma: 0.97, batch_size: 64, tau: 0.05, exploration_steps: 100_000,
+         steps_per_update: 128, lr: 2e-3, final_lr: 0.2}
     paper: &q_paper
       # One episode is collected for each update, and 5,000 are kept: here, in steps of episodes that reach the limit.
       all:

@@ -48,6 +48,7 @@ def test_episodes_of_many_lengths_learn_the_same_however_few_tapes_are_kept(monk
 STEPS = {
     "add": lambda a, b: a + b,
     "scale": lambda a, b: 1 - 0.5 * a,
+    "times one": lambda a, b: (a[1:] * 1).expand_as(b) + b * 1.0,
     "constant": lambda a, b: a * torch.tensor(2.0).add_(1).reciprocal() + torch.ones_like(b),
     "product": lambda a, b: a @ b / 4,
     "biased product": lambda a, b: torch.baddbmm(b[:, :, :1], a, b).tanh_(),

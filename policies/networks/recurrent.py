@@ -9,6 +9,7 @@ from rl_service.policies.networks.layers import MLP, uniform
 from rl_service.trajectory import Trajectory
 
 Carry = dict[str, Tensor]
+SPAN = 16  # steps that pass through all the layers together; more would not fit the cache
 
 
 class GRU(nn.Module):
@@ -83,6 +84,10 @@ class Network(nn.Module):
         """
         if not self.memory:
             return self.body(*inputs)
-        features = self.body(*inputs).relu()
-        first = rows.carry[self.memory][:, 0] if self.memory in rows.carry else torch.zeros_like(features[:, 0])
-        return self.head(self.gru(features, first, rows.starts))
+        state, outputs = rows.carry[self.memory][:, 0] if self.memory in rows.carry else None, []
+        for starts, *parts in zip(rows.starts.split(SPAN), *(values.split(SPAN, 1) for values in inputs), strict=True):
+            features = self.body(*parts).relu()
+            states = self.gru(features, torch.zeros_like(features[:, 0]) if state is None else state, starts)
+            state = states[:, -1]
+            outputs.append(self.head(states).movedim(-1, 1))
+        return torch.cat(outputs, 2).movedim(1, -1)

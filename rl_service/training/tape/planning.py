@@ -62,25 +62,38 @@ def _is_pure(call: Call, settled: Collection[Memory]) -> bool:
 
 def _without_repeats(calls: list[Call], settled: Collection[Memory]) -> list[Call]:
     """A call that was made before, on values that have not changed since, takes the earlier results."""
-    same: dict[Memory, Memory] = {}
+    same: dict[Memory, View] = {}
     versions: Counter[Memory] = Counter()
     first_of: dict[Any, Call] = {}
     kept = []
 
     def earliest(view: View) -> View:
-        return view._replace(memory=same.get(view.memory, view.memory))
+        earlier = same.get(view.memory)
+        return view._replace(memory=earlier.memory, offset=earlier.offset + view.offset) if earlier else view
 
     for call in calls:
         call.args, call.kwargs = swap((call.args, call.kwargs), View, earliest)
         versions.update(view.memory for view in call.changed)
         if _is_pure(call, settled):
+            if _multiplies_by_one(call) and call.args[0].memory in settled:
+                same[call.results[0].memory] = call.args[0]
+                continue
             layouts = (view[1:] for view in call.results)
             key = (call.op, call.args, *call.kwargs.items(), *layouts, *(versions[view.memory] for view in call.reads))
             if (first := first_of.setdefault(key, call)) is not call:
-                same |= {own.memory: earlier.memory for own, earlier in zip(call.results, first.results, strict=True)}
+                same |= {own.memory: earlier for own, earlier in zip(call.results, first.results, strict=True)}
                 continue
         kept.append(call)
     return kept
+
+
+def _multiplies_by_one(call: Call) -> bool:
+    """As autograd often does."""
+    if call.name != "mul" or call.args[1] != 1:
+        return False
+    given, result = call.args[0], call.results[0]
+    axes = zip(given.shape, given.stride, result.stride, strict=True)
+    return given.dtype == result.dtype and all(size == 1 or before == after for size, before, after in axes)
 
 
 def _needed(calls: list[Call], lasting: Collection[Memory]) -> list[Call]:
