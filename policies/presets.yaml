@@ -31,6 +31,7 @@ algorithms:
         {share_weights: false, critic_width: 128, rollout_length: 2, steps_per_update: 32,
          actor_lr: 1e-3, critic_lr: 2e-3, tau: 0.08, final_lr: 0.01, replay_size: 500_000} # with less, success drifts
       spread: &sac_spread {steps_per_update: 64, actor_lr: 1.3e-3, critic_lr: 5.5e-3, tau: 0.02}
+      outside: &sac_outside {<<: *sac_spread, steps_per_update: 32}
     paper: &sac_paper
       all: &sac_paper_all
         {gamma: 0.95, tau: 0.001, actor_lr: 1e-3, critic_lr: 1e-3, batch_size: 1024, steps_per_update: 1, num_envs: 1,
@@ -42,12 +43,14 @@ algorithms:
       all: *sac_all
       box_pushing: {<<: *sac_box, actor_lr: 2e-3, critic_lr: 4e-3}
       spread: {<<: *sac_spread, actor_lr: 8e-3, critic_lr: 3.5e-3}
+      outside: *sac_outside
     paper: *sac_paper
   bsi:
     default:
       all: {<<: *sac_all, influence_samples: 8}
       box_pushing: {<<: *sac_box, actor_lr: 1e-2, tau: 0.025}
       spread: *sac_spread
+      outside: *sac_outside
     paper: *sac_paper
   masac_lv:
     default:
@@ -55,6 +58,7 @@ algorithms:
       all: {<<: *sac_all, latent_size: 4, latent_lr: 1e-3, latent_samples: 8, latent_recent_steps: 16_000}
       box_pushing: {<<: *sac_box, r_max: 2, latent_lr: 3e-4, latent_every: 16}
       spread: *sac_spread
+      outside: *sac_outside
     paper:
       all:
         {<<: *sac_paper_all, latent_size: 8, latent_width: 150, latent_lr: 5e-3, latent_batch_size: 512, latent_every: 1,
@@ -100,8 +104,8 @@ algorithms:
       matrix_game: {steps_per_update: 16, window: 2, exploration_steps: 20_000}
       smax: {actor_width: 128, tau: 0.05, exploration_steps: 100_000}
       outside:
-        {recurrent: true, standardise_rewards: true, gamma: 0.97, batch_size: 64, tau: 0.05, exploration_steps: 100_000,
-         steps_per_update: 128, lr: 2e-3, final_lr: 0.2}
+        {recurrent: true, standardise_rewards: true, gamma: 0.95, batch_size: 64, tau: 0.05, exploration_steps: 100_000,
+         steps_per_update: 128, lr: 3e-3, final_lr: 0.2}
     paper: &q_paper
       # One episode is collected for each update, and 5,000 are kept: here, in steps of episodes that reach the limit.
       all:
