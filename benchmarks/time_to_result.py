@@ -37,7 +37,9 @@ RACES = {
         "evaluation.every=50_000",
         "evaluation/return_mean",
     ),
-    "predator_prey": Race("algorithm=masac_lv env=predator_prey training.optimism=0.9", "evaluation/captures"),
+    "predator_prey": Race(
+        "algorithm=masac_lv env=predator_prey env_config.scenario=2 training.optimism=0.9", "evaluation/captures"
+    ),
 }
 
 

@@ -87,7 +87,8 @@ def test_first_minibatch_has_ratio_one(algorithm, continuous, recurrent):
     built = build(algorithm, "spread", env_config={"continuous": continuous, "episode_limit": 5}, training=settings)
     for _ in range(2):
         built.training_step()
-        ratio = built.get_module().method._records["actor/ratio"][-1]
+        (update,) = built.learner_group._learner.trainers["team"]._updates.values()
+        ratio = update.records["actor/ratio"]
         torch.testing.assert_close(ratio, torch.ones_like(ratio), atol=1e-4, rtol=0)
     assert not continuous or built.sample.fragments["team"].action.abs().max() > 1  # stored unclipped
 

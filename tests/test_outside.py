@@ -104,11 +104,12 @@ def test_a_reward_on_the_last_step_is_learned(algorithm):
     assert built.evaluate()["return_mean"] == 1
 
 
-@pytest.mark.parametrize("algorithm", ["masac", "mappo"])
-def test_an_optimum_inside_uneven_bounds_is_reached(algorithm):
+@pytest.mark.parametrize(("algorithm", "steps"), [("masac", 4000), ("mappo", 8000)])
+def test_an_optimum_inside_uneven_bounds_is_reached(algorithm, steps):
     steady = {"alpha": 0.05, "learn_alpha": False, "actor_lr": 2e-3, "batch_size": 64, "replay_size": 5000}
     settings = small(algorithm, **QUICK | steady)
-    built, space = train(algorithm, "user_envs:Target", 4000, training=settings, teams=ONE_TEAM), user_envs.Target.SPACE
+    built = train(algorithm, "user_envs:Target", steps, training=settings, teams=ONE_TEAM)
+    space = user_envs.Target.SPACE
     for action in play(built.team_policy(), user_envs.Target()).values():
         assert (abs(action - user_envs.Target.BEST) < 0.08 * (space.high - space.low)).all()
 
