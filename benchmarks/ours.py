@@ -5,6 +5,7 @@ from math import prod
 from time import process_time
 from timeit import repeat
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from workloads import Stepping, Training
 
 from rl_service import algorithm_classes
 from rl_service.envs import EnvMaker
+from rl_service.training.tape.substitutes import SUBSTITUTES
 
 Shape = tuple[int, int, int, int]  # matrices, rows, inner size, columns
 
@@ -28,21 +30,33 @@ def time_stepping(work: Stepping) -> dict[str, float]:
     return time_steps(work, env.reset().action_mask, step)
 
 
+def build(work: Training) -> Any:
+    return algorithm_classes(work.algorithm)[1]().job(**work.job, training=work.settings, steps=10**9).build_algo()
+
+
 def time_training(work: Training) -> dict[str, float]:
-    _, config = algorithm_classes(work.algorithm)
-    algorithm = config().job(**work.job, training=work.settings, steps=10**9).build_algo()
-    meter, learners = Meter(work), algorithm.learner_group
-    learners.learn = meter.part()(learners.learn)
+    algorithm, meter = build(work), Meter(work)
+    algorithm.learner_group.learn = meter.part()(algorithm.learner_group.learn)
     while meter.running(algorithm.env_steps):
         algorithm.training_step()
-    figures, first_step = meter.training_figures(), algorithm.env_steps
+    algorithm.stop()
+    return meter.training_figures() | matmul_limit(work)
+
+
+@patch.dict(SUBSTITUTES, clear=True)  # NumPy's products would go uncounted
+def matmul_limit(work: Training) -> dict[str, float]:
+    """The steps a second if nothing but the matrix products took time, all at the rate of the heaviest one."""
+    algorithm = build(work)
+    while algorithm.env_steps < work.warm_steps:
+        algorithm.training_step()
+    first_step = algorithm.env_steps
     with Matmuls() as matmuls:
-        while algorithm.env_steps - first_step < 20 * work.steps_per_update:
+        while algorithm.env_steps - first_step < 8 * work.steps_per_update:
             algorithm.training_step()
     algorithm.stop()
     [(heaviest, _)] = matmuls.flops.most_common(1)
     rate = matmul_rate(heaviest)
-    return figures | {"rate": rate, "limit": rate * (algorithm.env_steps - first_step) / matmuls.flops.total()}
+    return {"rate": rate, "limit": rate * (algorithm.env_steps - first_step) / matmuls.flops.total()}
 
 
 class Matmuls(TorchDispatchMode):
@@ -53,8 +67,8 @@ class Matmuls(TorchDispatchMode):
         self.flops: Counter[Shape] = Counter()
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if op.overloadpacket.__name__.rstrip("_") in ("mm", "bmm", "addmm", "baddbmm"):
-            left, right = args[-2:]
+        if op.overloadpacket.__name__ in ("mm", "bmm"):
+            left, right = args
             shape = (prod(left.shape[:-2]), *left.shape[-2:], right.shape[-1])
             self.flops[shape] += 2 * prod(shape)
         return op(*args, **kwargs or {})
@@ -64,6 +78,6 @@ def matmul_rate(shape: Shape) -> float:
     """This core's best float32 operations a second, on a product of this shape that stays in the cache."""
     matrices, rows, inner, columns = shape
     left, right = torch.randn(matrices, rows, inner), torch.randn(matrices, inner, columns)
-    out, calls = left @ right, 1 + 10**9 // prod(shape)
-    seconds = min(repeat(lambda: torch.bmm(left, right, out=out), timer=process_time, number=calls, repeat=20))
+    kernel, calls = SUBSTITUTES[torch.ops.aten.bmm.default](left, right, left @ right), 1 + 10**9 // prod(shape)
+    seconds = min(repeat(kernel, timer=process_time, number=calls, repeat=20))
     return 2 * prod(shape) * calls / seconds
