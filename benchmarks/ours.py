@@ -75,9 +75,9 @@ class Matmuls(TorchDispatchMode):
 
 
 def matmul_rate(shape: Shape) -> float:
-    """This core's best float32 operations a second, on a product of this shape that stays in the cache."""
+    """This core's best float32 operations a second on a product of this shape."""
     matrices, rows, inner, columns = shape
-    left, right = torch.randn(matrices, rows, inner), torch.randn(matrices, inner, columns)
-    kernel, calls = SUBSTITUTES[torch.ops.aten.bmm.default](left, right, left @ right), 1 + 10**9 // prod(shape)
-    seconds = min(repeat(kernel, timer=process_time, number=calls, repeat=20))
+    left, right = torch.randn(matrices, rows, inner).numpy(), torch.randn(matrices, inner, columns).numpy()
+    out, calls = left @ right, 1 + 10**9 // prod(shape)
+    seconds = min(repeat(lambda: np.matmul(left, right, out), timer=process_time, number=calls, repeat=20))
     return 2 * prod(shape) * calls / seconds
