@@ -37,7 +37,7 @@ def train(algorithm: str, seed: int, out: Path) -> dict:
 
 
 def main(
-    seed: Annotated[list[int], typer.Option(help="Give it once for each seed.")] = [101],  # noqa: B006
+    seed: Annotated[list[int], typer.Option(help="Give it once for each seed.")] = [301, 302],  # noqa: B006
     out: Path = Path("runs/learning"),
     cores: int = 2,
 ) -> None:
