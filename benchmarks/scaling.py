@@ -9,6 +9,7 @@ from time import perf_counter, process_time
 from typing import Any
 
 import typer
+from tables import print_row
 
 from rl_service import algorithm_classes
 from rl_service.jobs.files import to_yaml
@@ -27,10 +28,6 @@ def spread_job(algorithm: str, agents: int = 3, outside: bool = False) -> dict[s
 
 def build(algorithm: str, **job: Any) -> Any:
     return algorithm_classes(algorithm)[1]().job(**job).build_algo()
-
-
-def print_row(*cells: object, header: bool = False) -> None:
-    print(f"| {' | '.join(map(str, cells))} |" + (f"\n{'|---' * len(cells)}|" if header else ""), flush=True)
 
 
 def steps_per_second(algorithm: str, job: dict[str, Any], seconds: float) -> str:

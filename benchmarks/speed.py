@@ -14,6 +14,7 @@ from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from tables import print_row
 from workloads import BY_HAND, WORKLOADS
 
 HERE = Path(__file__).resolve().parent
@@ -87,9 +88,9 @@ def main() -> None:
     needed = sorted({peer for name in options.only for peer in WORKLOADS[name].peers})
     pythons = {peer: python_with(PEERS[peer][1], options.venvs.resolve() / peer) for peer in needed}
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-    print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
+    print_row(*COLUMNS, header=True)
     for name in options.only:
-        print(f"| {' | '.join(row(name, pythons))} |", flush=True)
+        print_row(*row(name, pythons))
 
 
 if __name__ == "__main__":

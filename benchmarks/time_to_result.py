@@ -14,6 +14,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+from tables import print_row
 from workloads import BY_HAND
 
 from rl_service.runs.metrics import read_rows
@@ -63,12 +64,12 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[301, 302, 303])
     options = parser.parse_args()
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-    print("| Race | Goal | Our seconds, by seed | Peer's | Ratio to our median |\n|---|---|---|---|---|")
+    print_row("Race", "Goal", "Our seconds, by seed", "Peer's", "Ratio to our median", header=True)
     for name in options.only:
         peer = BY_HAND["time_to_result"][name]
         ours = [seconds_to(peer["goal"], RACES[name], seed) for seed in options.seeds]
         cells = [name, peer["goal"], ", ".join(f"{own:.0f}" for own in ours), f"{peer['peer']}: {peer['seconds']:,}"]
-        print(f"| {' | '.join(map(str, cells))} | {peer['seconds'] / median(ours):.1f}× |", flush=True)
+        print_row(*cells, f"{peer['seconds'] / median(ours):.1f}×")
 
 
 if __name__ == "__main__":

@@ -134,7 +134,7 @@ class StochasticActor(Actor):
         action = policy.sample()
         if mode is Mode.SAMPLE:
             return action, carry, {}
-        if self.spec.discrete and hasattr(self.settings, "exploration_start"):
+        if self.spec.discrete and hasattr(self.settings, "exploration_start"):  # testing ε itself would stop a tape
             action = self.with_random_actions(action, mask)
         return action, carry, {"log_prob": policy.log_prob(action)}
 

@@ -8,7 +8,9 @@ from rl_service.settings import Settings, setting
 
 
 class Evaluation(Settings):
-    every: int | None = setting(None, "Steps between evaluations; by default `steps` / 10, or 5,000 if more", ge=1)
+    every: int | None = setting(
+        None, "Steps between evaluations and checkpoints; by default `steps` / 10, or 5,000 if more", ge=1
+    )
     episodes: int | None = setting(
         None, "Episodes in the final test; by default 200, or 32 where copies are costly", ge=1, le=10**7
     )

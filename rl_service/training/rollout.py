@@ -74,7 +74,7 @@ class Rollout:
         for fragment in fragments.values():
             fragment.seen(length, match.out)
         trajectories = {team: Trajectory.from_items(fragment.arrays) for team, fragment in fragments.items()}
-        env_steps = int(np.count_nonzero(fragment.arrays["valid"]))
+        env_steps = int(next(iter(trajectories.values())).valid.sum())  # the same for every team
         return Sample(trajectories, env_steps, match.score_names, np.concatenate(scores))
 
     def get_state(self) -> dict[str, Any] | None:

@@ -73,7 +73,7 @@ class Trainer:
             shaped = fragment.team_reward + self.settings.shaping * fragment.individual_reward.sum(0)
             fragment = replace(fragment, team_reward=shaped)
         self.method.set_clock(env_steps)
-        lr_share = float(ramp(1, self.settings.final_lr, env_steps / self.settings.schedule_steps))
+        lr_share = float(ramp(1, self.settings.final_lr, self.method.progress))
         for optimiser in self.optimisers:
             optimiser.lr.fill_(lr_share * optimiser.phase.lr)
         try:
