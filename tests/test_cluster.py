@@ -50,6 +50,11 @@ def free_port():
         return server.getsockname()[1]
 
 
+def listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
 def test_jobs_submitted_to_a_head_outlive_their_directory(private, tmp_path):
     (tmp_path / "project/envs").mkdir(parents=True)
     shutil.copy(TESTS / "toys.py", "project/envs/mine.py")
@@ -67,6 +72,7 @@ def test_jobs_submitted_to_a_head_outlive_their_directory(private, tmp_path):
 
     with running(head, private) as process:
         assert any("Ray runtime started" in line for line in process.stdout)
+        wait_for(lambda: listening(ports["dashboard-agent-listen-port"]), process)  # it takes jobs, and starts last
         for arguments in (
             ("train", "job.yaml", "resources.env_runners=1", "--out", tmp_path / "shared/run"),
             ("sweep", "job.yaml", "seeds=2", "--out", tmp_path / "shared/sweep"),
