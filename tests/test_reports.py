@@ -27,11 +27,13 @@ def write_run(path, setting, seed, score, metric="success_rate", finished=True):
         job = merged(job, nested(key, value))
     path.mkdir(parents=True)
     (path / "job.yaml").write_text(to_yaml(job))
-    rows = [f"{100 * n},{n},{score * n / 3},-1\n{100 * n + 50},{n},,\n" for n in range(1, 3 + finished)]
+    rows = [f"{100 * n},{n},{score * n / 3},-1.0\n{100 * n + 50},{n},,\n" for n in range(1, 3 + finished)]
     header = f"env_steps,wall_seconds,evaluation/{metric},evaluation/return_mean\n"
     (path / "metrics.csv").write_text(header + "".join(rows) + "400,4,0.9")  # a kill cut the last line short
     if finished:
-        (path / "result.json").write_text(json.dumps({"evaluation": {"episodes": 8, metric: score, "return_mean": -1}}))
+        (path / "result.json").write_text(
+            json.dumps({"evaluation": {"episodes": 8, metric: score, "return_mean": -1.0}})
+        )
 
 
 def write_sweep(path, *settings):
@@ -95,6 +97,55 @@ def test_the_command_writes_a_page_figures_and_tables_then_replaces_them():
     write_report([write_sweep("waiting", ({"algorithm": "bsi"}, [None]))], Path("s/report"))
     assert [path.name for path in Path("s/report").glob("*/*")] == ["mine.png"]
     assert "Not started: bsi" in Page("s/report/report.html").text
+
+
+def test_a_report_is_redrawn_from_its_own_data():
+    plain, noise = {"algorithm": "masac_lv"}, {"algorithm": "noise", "training.noise": True}
+    sweep = write_sweep(
+        "s", (plain, [0.1, 1 / 3, None]), (noise, [0.7, 0.9]), ({"env": AWKWARD}, [0.2], "confirmation")
+    )
+    for job in sweep.glob("trials/1/*/job.yaml"):
+        job.write_text(job.read_text().replace("algorithm: noise", "algorithm: masac_lv"))
+    (sweep / "trials/1/1/result.json").unlink()
+    write_report([sweep], Path("published"))
+    finals = read_csv("published/data/finals.csv")
+    assert [(row["setting"], row["seed"], float(row["success_rate"])) for row in finals[:3]] == [
+        ("MASAC-LV", "0", 0.1),
+        ("MASAC-LV", "1", 1 / 3),
+        ("MASAC-LV, noise=true", "0", 0.7),
+    ]
+    assert [row["env_steps"] for row in read_csv("published/data/curves.csv")] == ["100", "200", "300"] * 5
+
+    def contents(folder):
+        return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("[!.]*.*")}
+
+    first = contents("published")
+    shutil.rmtree(sweep)
+    curves = Path("published/data/curves.csv")
+    curves.write_text(curves.read_text(encoding="utf-8"), encoding="utf-8-sig")  # as a spreadsheet saves it
+    assert cli("report", "published", "--out", "published").status == 0
+    assert contents("published") == first
+
+    curves.write_text("id,seed,success_rate\n0,0,0.5\n")
+    assert "curves.csv is damaged" in refusal("report", "published")
+    curves.unlink()
+    assert "curves.csv is damaged" in refusal("report", "published")
+
+
+def test_a_report_among_runs_does_not_bring_back_deleted_ones():
+    for seed in (0, 1):
+        write_run(f"runs/{seed}", {}, seed, 0.5)
+    write_report([Path("runs")], Path("runs"))
+    shutil.rmtree("runs/1")
+    assert columns(report("runs"), "final", "seeds") == [(1,)]
+
+
+def test_the_best_seed_and_those_that_end_at_a_threshold():
+    sweep = write_sweep("s", ({}, [0.2, 0.9, 0.6]))
+    (sweep / "trials/0/1/result.json").write_text(json.dumps({"evaluation": {"success_rate": 0.1}}))  # it fell back
+    found = report(sweep, threshold=0.5)
+    assert columns(found, "final", "best") == [(0.6,)]
+    assert columns(found, "threshold", "reached", "ended") == [(2, 1)]
 
 
 def test_names_stay_text_everywhere():

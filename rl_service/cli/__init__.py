@@ -69,7 +69,7 @@ def evaluate(
 
 @app.command()
 def report(
-    sweeps: Annotated[list[str], typer.Argument(metavar="SWEEP_DIR ...", help="Sweeps or runs, finished or not.")],
+    sweeps: Annotated[list[str], typer.Argument(metavar="SWEEP_DIR ...", help="Sweeps, runs or earlier reports.")],
     out: Annotated[str | None, typer.Option(metavar="DIR", help="By default, report/ in the first of them.")] = None,
     metric: Annotated[str | None, typer.Option(help="The evaluation figure to compare; by default the task's.")] = None,
     threshold: Annotated[float | None, typer.Option(help="Report the time to reach this value.")] = None,

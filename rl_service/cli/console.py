@@ -8,6 +8,8 @@ from typing import Any
 
 from rich.console import Console
 
+NOT_IN_HEADLINE = ("env_steps", "episode_length", "sampled_return_mean")
+
 console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
@@ -22,6 +24,11 @@ class LogToConsole(logging.Handler):
 
 def figures(values: Mapping[str, Any]) -> str:
     return "  ".join(f"{name} {'-' if value is None else format(value, '.4g')}" for name, value in values.items())
+
+
+def headline(evaluation: Mapping[str, Any]) -> dict[str, Any]:
+    """The figures of an evaluation that progress has room for."""
+    return {name: value for name, value in evaluation.items() if name not in NOT_IN_HEADLINE}
 
 
 def stop_on_signals(stop: threading.Event) -> None:

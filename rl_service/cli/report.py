@@ -1,11 +1,10 @@
 """`rl-service report`"""
 
 from contextlib import ExitStack
-from pathlib import PurePosixPath
 
 from rl_service.cli.console import say
 from rl_service.reports.loading import FILES, load_settings
-from rl_service.reports.report import FIGURES, MANIFEST, PAGE, TABLES, Report
+from rl_service.reports.report import FOLDERS, MANIFEST, PAGE, Report
 from rl_service.runs.place import claimed, inside, readable
 from rl_service.runs.store import without_password
 
@@ -15,15 +14,13 @@ def report_command(sweeps: list[str], out: str | None, metric: str | None, thres
         settings = load_settings(
             (
                 without_password(sweep),
-                copies.enter_context(readable(sweep, lambda name: PurePosixPath(name).name in FILES)),
+                copies.enter_context(readable(sweep, lambda name: name.endswith(FILES))),
             )
             for sweep in sweeps
         )
     report = Report(settings, metric, threshold)
-    with claimed(
-        out or inside(sweeps[0], "report"), lambda name: name.startswith((MANIFEST, FIGURES, TABLES))
-    ) as place:
+    with claimed(out or inside(sweeps[0], "report"), lambda name: name.startswith((MANIFEST, *FOLDERS))) as place:
         report.write(place.path)
     for caution in report.cautions:
         say(caution)
-    print(f"The report is {inside(place.name, PAGE)}, with its figures and tables beside it")
+    print(f"The report is {inside(place.name, PAGE)}, with its figures, tables and data beside it")

@@ -14,8 +14,9 @@ import numpy as np
 from rl_service.errors import InputError, suggestion
 from rl_service.names import LOWER_IS_BETTER
 from rl_service.reports import naming
-from rl_service.reports.loading import EVALUATION, Setting, as_key
+from rl_service.reports.records import Setting, as_key
 from rl_service.reports.statistics import Curve, Estimate, averages, probability_of_improvement
+from rl_service.runs.metrics import EVALUATION
 
 TASK_KEY = re.compile(r"env|team_reward|env_config\..*|teams\..*\.(agents|policy|script)")
 HEADLINE_KEYS = [f"env_config.{key}" for key in ("map", "scenario", "target_probs", "predators", "prey", "agents")]
@@ -149,10 +150,17 @@ def _metrics(settings: Sequence[Setting]) -> list[str]:
 
 
 def _entries(settings: Sequence[Setting], metric: str) -> list[Entry]:
-    entries = []
+    entries: list[Entry] = []
     for members in grouped(settings, lambda setting: setting.job["algorithm"]):
-        jobs = [setting.job for setting in members]
-        keys = naming.telling_keys(jobs, {key for setting in members for key in setting.swept})
-        for setting, name in zip(members, naming.titles(jobs, "algorithm", keys), strict=True):
-            entries.append(Entry(setting, metric, f"{name} (tuned)" if setting.role == "confirmation" else name, keys))
+        # An algorithm keeps its own name beside its variants, and so its colour in tasks that have none.
+        entries += (_named(members, metric) | _named([s for s in members if not s.is_variant], metric)).values()
     return entries
+
+
+def _named(settings: Sequence[Setting], metric: str) -> dict[Setting, Entry]:
+    jobs = [setting.job for setting in settings]
+    keys = naming.telling_keys(jobs, {key for setting in settings for key in setting.swept})
+    return {
+        setting: Entry(setting, metric, f"{name} (tuned)" if setting.role == "confirmation" else name, keys)
+        for setting, name in zip(settings, naming.titles(jobs, "algorithm", keys), strict=True)
+    }

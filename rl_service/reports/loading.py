@@ -1,93 +1,32 @@
 """Finds runs, and gathers the seeds of each setting."""
 
 import json
-import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rl_service.errors import InputError
 from rl_service.files import IDENTITY, JOB, METRICS, RESULT, SWEEP
 from rl_service.jobs.files import flattened, parse_yaml
-from rl_service.reports.statistics import Curve
+from rl_service.reports.data import CURVES, FINALS, SETTINGS, read_data
+from rl_service.reports.records import CLOCK, Run, Setting, as_key, defined, reading
 from rl_service.runs.directory import read_identity
-from rl_service.runs.metrics import Row, read_rows
+from rl_service.runs.metrics import evaluation_in, read_rows
 
-FILES = (SWEEP, IDENTITY, JOB, METRICS, RESULT)  # all that a report reads
-EVALUATION = "evaluation/"
-
-
-@dataclass
-class Run:
-    """One seed. A trial that has not started has no rows."""
-
-    rows: list[Row] = field(default_factory=list)  # those with an evaluation
-    result: dict[str, float] | None = None  # the final policy on test episodes, once finished
-
-    @property
-    def progress(self) -> tuple[bool, int]:
-        return self.result is not None, len(self.rows)
-
-    def curve(self, metric: str) -> Curve:
-        column = EVALUATION + metric
-        points = [(row["env_steps"], row["wall_seconds"], row[column]) for row in self.rows if column in row]
-        return Curve(*np.array(points, float).reshape(-1, 3).T)
-
-
-@dataclass(eq=False)
-class Setting:
-    """Runs that differ in nothing but their seed."""
-
-    job: dict[str, Any]  # by dotted key; empty until a run starts
-    swept: dict[str, Any] = field(default_factory=dict)  # what its sweep varies
-    label: str = ""  # its sweep's name for it
-    role: str = "grid"
-    runs: dict[int, Run] = field(default_factory=dict)  # by seed
-    repeats: int = 0  # runs left out because their seed was there already
-
-    @property
-    def results(self) -> list[dict[str, float]]:
-        return [run.result for run in self.runs.values() if run.result is not None]
-
-    @property
-    def metrics(self) -> list[str]:
-        columns = dict.fromkeys(name for run in self.runs.values() for row in run.rows for name in row)
-        periodic = [name.removeprefix(EVALUATION) for name in columns if name.startswith(EVALUATION)]
-        return list(dict.fromkeys([*periodic, *(name for result in self.results for name in result)]))
-
-    @property
-    def means(self) -> dict[str, float]:
-        metrics = dict.fromkeys(metric for result in self.results for metric in result)
-        return {metric: float(self.scores(metric).mean()) for metric in metrics}
-
-    def scores(self, metric: str) -> np.ndarray:
-        return np.array([result[metric] for result in self.results if metric in result], float)
-
-    def add(self, seed: int, run: Run) -> None:
-        earlier = self.runs.get(seed, Run())
-        self.repeats += any(earlier.progress) and any(run.progress)
-        self.runs[seed] = max(earlier, run, key=lambda run: run.progress)
-
-
-def as_key(value: Any) -> str:
-    return json.dumps(value, sort_keys=True, default=str)
+FILES = (SWEEP, IDENTITY, JOB, METRICS, RESULT, SETTINGS, CURVES, FINALS)  # all that a report reads
 
 
 def load_settings(places: Iterable[tuple[str, Path]]) -> list[Setting]:
     """Every setting under these directories, each given with the name that the user knows it by."""
     settings: dict[str, Setting] = {}
     for name, directory in places:
-        found = list(_find_runs(directory))
+        found = list(_find_runs(directory)) or list(read_data(directory))  # a report's data is only a copy
         if not found:
             problem = "holds no sweep or run" if directory.is_dir() else "is not a directory"
-            raise InputError(f"{name} {problem}; give the --out of `rl-service sweep` or `rl-service train`")
+            raise InputError(f"{name} {problem}; give the --out of `rl-service sweep`, `train` or `report`")
         for setting, seed, run in found:
             key = as_key([setting.job or [setting.swept, setting.label], setting.role == "search"])
             settings.setdefault(key, setting).add(seed, run)
@@ -108,7 +47,7 @@ def _find_runs(directory: Path) -> Iterator[tuple[Setting, int, Run]]:
 
 def _read_sweep(directory: Path) -> Iterator[tuple[Setting, int, Run]]:
     sweep = read_identity(directory / SWEEP) or {}
-    with _reading(directory / SWEEP):
+    with reading(directory / SWEEP):
         trials = [
             (directory / trial["path"], trial["seed"], Setting({}, swept, trial["label"], trial["role"]))
             for trial in sweep["trials"]
@@ -123,7 +62,7 @@ def _read_sweep(directory: Path) -> Iterator[tuple[Setting, int, Run]]:
 
 def _read_job(directory: Path, swept: Mapping[str, Any]) -> tuple[dict[str, Any], int]:
     """What decides a run's result, and its seed. Where it ran is no part of that, unless a sweep varies it."""
-    with _reading(directory / JOB):
+    with reading(directory / JOB):
         text = (directory / JOB).read_text(encoding="utf-8")
         seed = re.search(r"^seed: (\d+)$", text, re.MULTILINE)
         job = _parse_job(text[: seed.start()] + text[seed.end() :] if seed else text)
@@ -142,25 +81,13 @@ def _parse_job(text: str) -> dict[str, Any]:
 
 def _read_run(directory: Path) -> Run:
     read_identity(directory / IDENTITY)  # refuses a newer format
-    with _reading(directory / METRICS):
+    with reading(directory / METRICS):
         rows = [
-            {"env_steps": row["env_steps"], "wall_seconds": row["wall_seconds"], **evaluation}
+            {name: row[name] for name in CLOCK} | evaluation
             for row in read_rows(directory / METRICS)
-            if (evaluation := _defined({name: row[name] for name in row if name.startswith(EVALUATION)}))
+            if (evaluation := defined(evaluation_in(row)))
         ]
     if not (directory / RESULT).exists():
         return Run(rows)
-    with _reading(directory / RESULT):
-        return Run(rows, _defined(json.loads((directory / RESULT).read_bytes())["evaluation"] | {"episodes": None}))
-
-
-def _defined(figures: Mapping[str, Any]) -> dict[str, float]:
-    return {name: value for name, value in figures.items() if value is not None and math.isfinite(value)}
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is damaged ({error}); repair it, or move its directory away") from None
+    with reading(directory / RESULT):
+        return Run(rows, defined(json.loads((directory / RESULT).read_bytes())["evaluation"] | {"episodes": None}))

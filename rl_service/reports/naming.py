@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from rl_service.policies import METHODS, PAPER_NAMES
-from rl_service.reports.loading import as_key
+from rl_service.reports.records import as_key
 
 Job = Mapping[str, Any]  # by dotted key
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from rl_service.envs import TASKS
 from rl_service.reports.comparison import Task
 from rl_service.reports.figures import MAX_PANELS
-from rl_service.reports.loading import Setting
 from rl_service.reports.naming import metric_name
+from rl_service.reports.records import Setting
 
 FEW_SEEDS = 5
 NAMED = 6

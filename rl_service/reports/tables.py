@@ -67,9 +67,10 @@ def _final(tasks: Sequence[Task]) -> Table:
             figures = {
                 AVERAGE_NAMES[name]: _with_interval(estimate, write) for name, estimate in entry.averages.items()
             }
-            rows.append(_row(task, entry) | {"Seeds": counted} | figures)
+            best = max(entry.scores.tolist(), key=lambda score: task.sign * score, default=math.nan)
+            rows.append(_row(task, entry) | {"Seeds": counted} | figures | {"Best seed": write(best)})
             counts = {"seeds": seeds, "planned_seeds": planned}
-            records.append(_record(task, entry) | counts | estimate_columns(entry.averages))
+            records.append(_record(task, entry) | counts | estimate_columns(entry.averages) | {"best": best})
     caption = f"The final policy of each finished seed, on test episodes. IQM is the interquartile mean. {BOOTSTRAP}"
     return Table("Final scores", caption, 1, rows, records)
 
@@ -119,19 +120,21 @@ def _threshold(tasks: Sequence[Task], given: float | None) -> Table:
                 continue
             times = np.array([first_crossing(curve, threshold, task.sign) for curve in entry.curves])
             reached, (steps, seconds) = int(np.isfinite(times[:, 0]).sum()), np.median(times, 0).tolist()
+            ended = int((task.sign * entry.scores >= task.sign * threshold).sum())
             shown = {
                 "Threshold": f"{threshold:g}".replace("-", "−"),
                 "Reached by": f"{reached} of {len(times)}",
+                "Ended there": f"{ended} of {len(entry.scores)}",
                 "Median steps": f"{steps:,.0f}" if math.isfinite(steps) else "not reached",
                 "Median seconds": f"{seconds:,.1f}" if math.isfinite(seconds) else "not reached",
             }
             rows.append(_row(task, entry) | shown)
-            counts = {"threshold": threshold, "reached": reached, "seeds": len(times)}
+            counts = {"threshold": threshold, "reached": reached, "ended": ended, "seeds": len(times)}
             records.append(_record(task, entry) | counts | {"median_steps": steps, "median_seconds": seconds})
     caption = (
         "The first periodic evaluation at least as good as the threshold. A seed that has not reached it, finished "
         "or not, counts as slower than all that have, so a median needs more than half of them. Seconds run from "
-        "launch, and depend on the machine and its load."
+        "launch, and depend on the machine and its load. A seed ended there if its final test is as good."
     )
     if given is None:
         caption += (

@@ -11,6 +11,7 @@ from rl_service.files import write_text
 from rl_service.jobs.files import flattened
 
 Row = dict[str, float]
+EVALUATION = "evaluation/"
 
 
 def report_row(result: dict[str, Any], wall_seconds: float) -> Row:
@@ -31,14 +32,19 @@ def report_row(result: dict[str, Any], wall_seconds: float) -> Row:
     return {name: value for name, value in flattened(row, "/").items() if value is not None}
 
 
+def evaluation_in(row: Row) -> Row:
+    """Empty, unless an evaluation was made at this row's step."""
+    return {name.removeprefix(EVALUATION): value for name, value in row.items() if name.startswith(EVALUATION)}
+
+
 def read_rows(path: Path, limit: int | None = None) -> list[Row]:
     """A line that a kill cut short is left out."""
     text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
     lines = csv.DictReader(io.StringIO(text[: text.rfind("\n") + 1]))
-    return [{name: _number(cell) for name, cell in line.items() if cell} for line in islice(lines, limit)]
+    return [{name: parse_number(cell) for name, cell in line.items() if cell} for line in islice(lines, limit)]
 
 
-def _number(cell: str) -> float:
+def parse_number(cell: str) -> float:
     return int(cell) if cell.isdigit() else float(cell)
 
 

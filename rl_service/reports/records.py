@@ -1,0 +1,88 @@
+"""What a report knows of a run, and of a setting's seeds."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rl_service.errors import InputError
+from rl_service.reports.statistics import Curve
+from rl_service.runs.metrics import Row
+
+CLOCK = ("env_steps", "wall_seconds")
+
+
+@dataclass
+class Run:
+    """One seed. A trial that has not started has no rows."""
+
+    rows: list[Row] = field(default_factory=list)  # the clock and the figures of each periodic evaluation
+    result: dict[str, float] | None = None  # the final policy on test episodes, once finished
+
+    @property
+    def progress(self) -> tuple[bool, int]:
+        return self.result is not None, len(self.rows)
+
+    def curve(self, metric: str) -> Curve:
+        points = [[row[name] for name in (*CLOCK, metric)] for row in self.rows if metric in row]
+        return Curve(*np.array(points, float).reshape(-1, 3).T)
+
+
+@dataclass(eq=False)
+class Setting:
+    """Runs that differ in nothing but their seed."""
+
+    job: dict[str, Any]  # by dotted key; empty until a run starts
+    swept: dict[str, Any] = field(default_factory=dict)  # what its sweep varies
+    label: str = ""  # its sweep's name for it
+    role: str = "grid"
+    runs: dict[int, Run] = field(default_factory=dict)  # by seed
+    repeats: int = 0  # runs left out because their seed was there already
+
+    @property
+    def is_variant(self) -> bool:
+        """Whether its sweep lists it under a name of the user's."""
+        return self.swept.get("algorithm", self.job["algorithm"]) != self.job["algorithm"]
+
+    @property
+    def results(self) -> list[dict[str, float]]:
+        return [run.result for run in self.runs.values() if run.result is not None]
+
+    @property
+    def metrics(self) -> list[str]:
+        periodic = (name for run in self.runs.values() for row in run.rows for name in row if name not in CLOCK)
+        return list(dict.fromkeys([*periodic, *(name for result in self.results for name in result)]))
+
+    @property
+    def means(self) -> dict[str, float]:
+        metrics = dict.fromkeys(metric for result in self.results for metric in result)
+        return {metric: float(self.scores(metric).mean()) for metric in metrics}
+
+    def scores(self, metric: str) -> np.ndarray:
+        return np.array([result[metric] for result in self.results if metric in result], float)
+
+    def add(self, seed: int, run: Run) -> None:
+        earlier = self.runs.get(seed, Run())
+        self.repeats += any(earlier.progress) and any(run.progress)
+        self.runs[seed] = max(earlier, run, key=lambda run: run.progress)
+
+
+def as_key(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, default=str)
+
+
+def defined(figures: Mapping[str, Any]) -> dict[str, float]:
+    return {name: value for name, value in figures.items() if value is not None and math.isfinite(value)}
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError, TypeError, AttributeError, FileNotFoundError) as error:
+        raise InputError(f"{path} is damaged ({error}); repair it, or move its directory away") from None
