@@ -60,7 +60,8 @@ def main() -> None:
     clock("sampling", Rollout, "sample", lambda _: started or started.append(time.time() - process.create_time()))
     clock("learning", Trainer, "learn", lambda trainer: trainer.replay and replays.add(trainer.replay))
     clock("evaluation", Evaluator, "__call__")
-    clock("checkpoints", Run, "_save")
+    clock("checkpoints", Run, "_save_policies")
+    clock("checkpoints", Run, "_save_checkpoint")
     clock("MLflow", Tracker, "_keep_syncing")
     clock("run", Run, "complete")
     clock(

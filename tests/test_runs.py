@@ -107,6 +107,19 @@ def test_the_same_command_resumes_extends_or_refuses():
     ] * 2
 
 
+def test_a_run_that_kept_no_checkpoint_is_extended_to_the_same_result():
+    job = (*VDN, "evaluation.every=500")
+    for out, lean in (("kept", "false"), ("dropped", "true")):
+        succeeds(*job, "steps=1000", f"resources.lean_checkpoints={lean}", "--out", out)
+    assert not list(Path("dropped").glob("checkpoints/*"))
+    assert load_policy("dropped", best=True).about == load_policy("kept", best=True).about
+    assert "is finished" in succeeds(*job, "steps=1000", "--out", "dropped")
+    assert "from step" in succeeds(*job, "steps=2000", "--out", "kept")
+    assert "trains again from the start" in succeeds(*job, "steps=2000", "--out", "dropped")
+    assert result("dropped") == result("kept")
+    np.testing.assert_equal(final_state("dropped")["learner"], final_state("kept")["learner"])
+
+
 def test_a_directory_of_other_files_is_left_alone():
     Path("job.yaml").write_text("mine")
     assert "is not a run" in refusal(*VDN, "--out", ".")

@@ -1,6 +1,7 @@
 """From a sweep's job file to its settings, and what is refused on the way."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -129,6 +130,17 @@ def test_a_dry_run_counts_and_writes_nothing():
     status, out, _ = cli("sweep", "job.yaml", "steps=1000", "seeds=100", "--dry-run", "--out", "sweep")
     assert status == 0 and "Trials: 600 " in out and "Steps: 600,000 " in out and "GB of replay" in out
     assert not Path("sweep").exists()
+
+
+def test_a_sweep_that_would_fill_the_disk_is_refused(monkeypatch):
+    job = ("sweep", "algorithm=masac", "env=box_pushing", "seeds=10")
+    # A step holds two agents' 23 float32 observations and a little more; a run keeps two checkpoints.
+    assert "Disk: 2.2 GB" in cli(*job, "--dry-run").out
+    assert "Disk: 0.2 GB" in cli(*job, "steps=50_000", "--dry-run").out
+    assert "Disk: 0.0 GB" in cli(*job, "resources.lean_checkpoints=true", "--dry-run").out
+    monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=10**9))
+    assert "would take 2.2 GB, and sweep has 1.0 GB free" in refusal(*job, "--out", "sweep")
+    assert not Path("sweep/sweep.json").exists()
 
 
 def test_replay_is_reserved_in_every_learner_and_small_trials_reserve_alike():

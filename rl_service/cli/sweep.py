@@ -16,10 +16,10 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 
-from rl_service.cli.console import console, figures, say, stop_on_signals
+from rl_service.cli.console import console, figures, headline, say, stop_on_signals
 from rl_service.errors import TrainingError
 from rl_service.jobs.files import load_job, names_file, parse_overrides
-from rl_service.runs.place import claimed, destination, inside
+from rl_service.runs.place import claimed, destination, inside, is_uri
 from rl_service.sweeps.grid import Grid, parse_grid
 
 if TYPE_CHECKING:
@@ -41,9 +41,9 @@ class SweepProgress:
     def update(self) -> None:
         if time.monotonic() - self.shown > (REDRAW_SECONDS if console.is_terminal else LOG_SECONDS):
             self.shown = time.monotonic()
-            self.live.update(self._table(), refresh=True) if console.is_terminal else say(self._headline())
+            self.live.update(self._table(), refresh=True) if console.is_terminal else say(self._tally())
 
-    def _headline(self) -> str:
+    def _tally(self) -> str:
         sweep, elapsed = self.sweep, timedelta(seconds=int(time.monotonic() - self.started))
         failed = f" ({len(sweep.failures)} failed)" if sweep.failures else ""
         doing = "saving" if sweep.stop.is_set() else "running"
@@ -51,12 +51,12 @@ class SweepProgress:
 
     def _table(self) -> Table:
         columns = [Column(name, no_wrap=True) for name in ("setting", "seed", "", "steps", "latest evaluation")]
-        table = Table(*columns, box=None, caption=self._headline(), caption_justify="left")
+        table = Table(*columns, box=None, caption=self._tally(), caption_justify="left")
         for path, row in islice(self.sweep.progress.items(), max(console.height - 4, 1)):
             trial, steps = self.sweep.active[path], row["env_steps"]
-            shown = {k: v for k, v in row.items() if k not in ("env_steps", "episode_length", "sampled_return_mean")}
+            shown = dict(islice(headline(row).items(), 2))
             bar = ProgressBar(trial.steps, steps, width=12)
-            table.add_row(trial.label, str(trial.seed), bar, f"{steps:,}", figures(dict(islice(shown.items(), 2))))
+            table.add_row(trial.label, str(trial.seed), bar, f"{steps:,}", figures(shown))
         return table
 
 
@@ -64,18 +64,21 @@ def sweep_command(arguments: list[str], out: str | None, dry_run: bool) -> None:
     files = [argument for argument in arguments if names_file(argument)]
     grid = parse_grid(load_job(arguments), parse_overrides([word for word in arguments if word not in files]))
     from rl_service.sweeps.directory import OWN_FILES, SweepDirectory  # only now: these are slow to import
-    from rl_service.sweeps.trial import plan_grid
+    from rl_service.sweeps.trial import disk_bytes, plan_grid
 
     here = os.environ.get("RAY_ADDRESS", "local") == "local"
     plans = plan_grid(grid, here)
+    disk = disk_bytes(grid, plans)
     if dry_run:
-        _print_costs(grid, plans)
+        _print_costs(grid, plans, disk)
         return
     location, tracking_uri = destination(out, Path(files[0]).stem if files else "sweep")
     with claimed(location, lambda name: name.partition("/")[0] in OWN_FILES) as place:
         directory = SweepDirectory(place, grid)
         cells = zip(grid.cells, plans, strict=True)
         settled = [directory.settle(cell.folder, cell, own[0]) for cell, own in cells]
+        if not is_uri(location):
+            directory.check_room(disk)
         from rl_service.sweeps.sweep import Sweep
         from rl_service.sweeps.tune import run_on_tune
 
@@ -98,7 +101,7 @@ def sweep_command(arguments: list[str], out: str | None, dry_run: bool) -> None:
         raise TrainingError(f"{len(failures)} of {sweep.total:,} trials failed; run it again to retry them:{lines}")
 
 
-def _print_costs(grid: Grid, plans: Sequence[Sequence["Planned"]]) -> None:
+def _print_costs(grid: Grid, plans: Sequence[Sequence["Planned"]], disk: int) -> None:
     steps = [own[0].job["steps"] for own in plans]
     memory = [max(planned.replay_bytes for planned in own) / 1e9 for own in plans]
     rows = zip(grid.cells, steps, memory, strict=True)
@@ -108,6 +111,7 @@ def _print_costs(grid: Grid, plans: Sequence[Sequence["Planned"]]) -> None:
     print(f"Trials: {len(grid.cells) * grid.trials_per_cell:,} = {len(grid.cells):,} settings × {each} seeds")
     print(f"Steps: {sum(steps) * grid.trials_per_cell:,} in all")
     print(f"Memory: up to {max(memory):.2f} GB of replay for each trial")
+    print(f"Disk: {disk / 1e9:,.1f} GB for the checkpoints that finished trials keep")
 
 
 def _print_results(sweep: "Sweep", metric: str) -> None:

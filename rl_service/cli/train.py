@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 import psutil
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-from rl_service.cli.console import console, figures, say, stop_on_signals
+from rl_service.cli.console import console, figures, headline, say, stop_on_signals
 from rl_service.errors import InputError
 from rl_service.jobs.files import load_job
-from rl_service.jobs.schema import Job
+from rl_service.jobs.schema import SWEEP_KEYS, Job
 from rl_service.runs.directory import RunDirectory
-from rl_service.runs.metrics import Row
+from rl_service.runs.metrics import Row, evaluation_in
 from rl_service.runs.place import claimed, destination
 
 if TYPE_CHECKING:
@@ -39,20 +39,15 @@ class TrainingProgress:
         self.bar.reset(self.task, total=plan.steps, completed=env_steps, visible=True)
 
     def report(self, row: Row) -> None:
-        evaluation = {
-            key.removeprefix("evaluation/"): value for key, value in row.items() if key.startswith("evaluation/")
-        }
-        shown = {
-            name: value for name, value in evaluation.items() if name not in ("episode_length", "sampled_return_mean")
-        }
+        shown = headline(evaluation_in(row))
         self.bar.update(self.task, completed=row["env_steps"], description=figures(shown) or None, refresh=True)
-        if evaluation and not console.is_terminal:
+        if shown and not console.is_terminal:
             say(f"step {row['env_steps']:>9,} of {self.steps:,}  {row['wall_seconds']:5.0f} s  {figures(shown)}")
 
 
 def train_command(arguments: list[str], out: str | None) -> None:
     requested = load_job(arguments)
-    for key in sorted(requested.keys() & {"seeds", "grid", "search", "per_algorithm"}):
+    for key in sorted(requested.keys() & set(SWEEP_KEYS)):
         raise InputError(f"'{key}' is a key of sweeps: use `rl-service sweep`, or `seed` for one run")
     Job.parse(requested)  # refuses a misspelt key before the slow imports
     from rl_service.jobs.plan import check_resources, make_plan

@@ -6,6 +6,8 @@ from pydantic import field_validator, model_validator
 
 from rl_service.settings import Settings, setting
 
+SWEEP_KEYS = ("seeds", "grid", "search", "per_algorithm")  # a sweep's job has these too
+
 
 class Evaluation(Settings):
     every: int | None = setting(
@@ -26,6 +28,7 @@ class Resources(Settings):
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "The learner's device; cuda is the same as gpus: 1")
     threads: int = setting(1, "CPU threads of each learner", ge=1, le=1024)
     overlap: bool = setting(False, "Runners sample the next round while this one is learned, so they lag by one round")
+    lean_checkpoints: bool = setting(False, "Checkpoint only every ten minutes and when stopped; keep none at the end")
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
@@ -45,6 +48,9 @@ class Resources(Settings):
         learner = {"CPU": self.threads, "GPU": self.learner_gpus}
         driver = {"CPU": 1.0} if self.learners else learner
         return [driver, *[{"CPU": 1.0}] * self.env_runners, *[learner] * self.learners]
+
+
+SECTIONS: dict[str, type[Settings]] = {"evaluation": Evaluation, "resources": Resources}
 
 
 class TeamJob(Settings):
@@ -87,7 +93,7 @@ class Job(Settings):
         """Sections are parsed on their own, so that their messages name the whole key. An empty one is left out."""
         if isinstance(values, dict):
             values = {key: value for key, value in values.items() if value is not None or key not in cls.model_fields}
-            for key, kind in (("evaluation", Evaluation), ("resources", Resources)):
+            for key, kind in SECTIONS.items():
                 values[key] = kind.parse(values.get(key, {}), key)
             if isinstance(teams := values.get("teams"), dict):
                 values["teams"] = {name: TeamJob.parse(team or {}, f"teams.{name}") for name, team in teams.items()}

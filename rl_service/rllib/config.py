@@ -11,7 +11,7 @@ from ray.tune.result import STDERR_FILE, STDOUT_FILE, TRIAL_INFO
 from rl_service.errors import InputError, suggestion
 from rl_service.jobs.files import merged, nested
 from rl_service.jobs.plan import Plan, make_plan
-from rl_service.jobs.schema import Evaluation, Job
+from rl_service.jobs.schema import SECTIONS, Evaluation, Job
 from rl_service.policies import method_class
 from rl_service.rllib.env_runner import TeamEnvRunner
 from rl_service.rllib.learner import TeamLearner
@@ -22,25 +22,18 @@ class Unset(Enum):
     PRESET = "from the preset"
 
 
-ATTRIBUTES = {  # job keys, and the attributes that hold them
-    "env": "env",
-    "env_config": "env_config",
-    "preset": "preset",
-    "steps": "steps",
-    "seed": "seed",
-    "teams": "teams",
-    "team_reward": "team_reward",
-    "episode_limit": "episode_limit",
+FIELDS = {  # every key of a job but `algorithm` and `training`
+    **{key: field for key, field in Job.model_fields.items() if key not in ("algorithm", "training", *SECTIONS)},
+    **{f"{name}.{key}": field for name, section in SECTIONS.items() for key, field in section.model_fields.items()},
+}
+RENAMED = {
     "evaluation.every": "evaluate_every",
     "evaluation.episodes": "evaluation_duration",
-    "evaluation.periodic_episodes": "periodic_episodes",
     "resources.env_runners": "num_env_runners",
     "resources.learners": "num_learners",
     "resources.gpus": "num_gpus_per_learner",
-    "resources.device": "device",
-    "resources.threads": "threads",
-    "resources.overlap": "overlap",
 }
+ATTRIBUTES = {key: RENAMED.get(key, key.rpartition(".")[2]) for key in FIELDS}  # that hold each key
 REPLACED = {  # stock RLlib settings that would do nothing here, and what to set instead
     "train_batch_size": "training(batch_size=...)",
     "_train_batch_size_per_learner": "training(batch_size=...)",
@@ -72,10 +65,8 @@ class MethodConfig(AlgorithmConfig):
         self.validate_env_runners_after_construction = False
         self.delay_between_env_runner_restarts_s = 0
         self.log_sys_usage = False
-        self.preset, self.team_reward = "default", "mean"
-        self.teams: dict[str, Any] = {}
-        self.steps = self.episode_limit = self.evaluate_every = self.evaluation_duration = self.periodic_episodes = None
-        self.device, self.threads, self.overlap = "auto", 1, False
+        for key, field in FIELDS.items():
+            setattr(self, ATTRIBUTES[key], None if field.is_required() else field.get_default())
         self.plan: Plan | None = None  # only on the copy that a built algorithm gives its workers
         for name in self.setting_names():
             setattr(self, name, Unset.PRESET)
@@ -102,7 +93,7 @@ class MethodConfig(AlgorithmConfig):
         if keys.pop("algorithm", self.algorithm) != self.algorithm:
             raise InputError(f"algorithm: this is the config of {self.algorithm}")
         self.training(**keys.pop("training", {}))
-        for section in ("evaluation", "resources"):
+        for section in SECTIONS:
             keys |= {f"{section}.{key}": value for key, value in keys.pop(section, {}).items()}
         for key, value in keys.items():
             if key not in ATTRIBUTES:

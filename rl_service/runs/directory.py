@@ -99,6 +99,10 @@ class RunDirectory:
         fallback = f"resume from step {int(paths[-2].stem):,}" if len(paths) > 1 else "start again"
         return read_checkpoint(paths[-1], f"; delete it to {fallback}") if paths else None
 
+    def drop_checkpoints(self) -> None:
+        for path in self.checkpoints():
+            path.unlink()
+
     def save_checkpoint(self, env_steps: int, state: dict[str, Any]) -> None:
         folder = self.path / CHECKPOINTS
         folder.mkdir(exist_ok=True)

@@ -16,7 +16,7 @@ from rl_service.jobs.plan import Plan, make_plan
 from rl_service.rllib.algorithm import MethodAlgorithm
 from rl_service.rllib.algorithms import algorithm_classes
 from rl_service.runs.directory import RunDirectory
-from rl_service.runs.metrics import Row, read_rows, report_row
+from rl_service.runs.metrics import Row, evaluation_in, read_rows, report_row
 from rl_service.runs.place import Place, is_uri
 from rl_service.runs.tracking import Record, Tracker
 
@@ -38,6 +38,7 @@ class Run:
     stop: threading.Event = field(default_factory=threading.Event)  # set it to save and raise `Interrupted`
     on_start: Callable[[Plan, int], None] = lambda plan, env_steps: None
     on_report: Callable[[Row], None] = lambda row: None
+    pauses_at: Callable[[Row], bool] = lambda row: False  # like `stop`, but at a row of the caller's choice
     name: str = ""  # in MLflow, with these `tags`, under this `parent`
     tags: Mapping[str, Any] = field(default_factory=dict)
     parent: Record | None = None
@@ -57,6 +58,8 @@ class Run:
             log.info("The run in %s is finished; give a larger `steps` to extend it.", self.place.name)
             self.sync("FINISHED")
             return result
+        if result and not self.directory.checkpoints():
+            log.info("The run in %s kept no checkpoint, so it trains again from the start.", self.place.name)
         try:
             result = self._outlast_faults()
         except BaseException as error:
@@ -123,21 +126,26 @@ class Run:
         while algorithm.env_steps < self.plan.steps:
             row = report_row(algorithm.train(), self._wall_seconds)
             self.directory.metrics.append(row)
-            stopping = self.stop.is_set() and algorithm.env_steps < self.plan.steps
-            if stopping or "evaluation/return_mean" in row or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
-                self._save(algorithm, row.get("evaluation/return_mean"))
-                saved_at = time.monotonic()
+            stopping = (self.stop.is_set() or self.pauses_at(row)) and algorithm.env_steps < self.plan.steps
+            evaluation, due = evaluation_in(row), stopping or time.monotonic() - saved_at > CHECKPOINT_SECONDS
+            if evaluation or due:  # policies first: whatever a checkpoint says has happened is on disk
+                self._save_policies(algorithm, evaluation.get("return_mean"))
+                if due or not self.plan.job.resources.lean_checkpoints:
+                    self._save_checkpoint(algorithm)
+                    saved_at = time.monotonic()
+                self.place.publish()
             self.on_report(row)
             if stopping:
                 raise Interrupted(f"Stopped and saved at step {algorithm.env_steps:,}")
 
-    def _save(self, algorithm: MethodAlgorithm, evaluated_return: float | None) -> None:
-        """Policies first: whatever a checkpoint says has happened is on disk."""
+    def _save_policies(self, algorithm: MethodAlgorithm, evaluated_return: float | None) -> None:
         policy = algorithm.team_policy()
         policy.save(self.directory.path / FINAL)
         if evaluated_return is not None and (self._best_return is None or evaluated_return > self._best_return):
             self._best_return = evaluated_return
             policy.save(self.directory.path / BEST)
+
+    def _save_checkpoint(self, algorithm: MethodAlgorithm) -> None:
         state = {
             "algorithm": algorithm.get_state(),
             "rows": len(self.directory.metrics.rows),
@@ -145,7 +153,6 @@ class Run:
             "best_return": self._best_return,
         }
         self.directory.save_checkpoint(algorithm.env_steps, state)
-        self.place.publish()
 
     def _finish(self, algorithm: MethodAlgorithm) -> dict[str, Any]:
         algorithm.team_policy().save(self.directory.path / FINAL)
@@ -157,6 +164,8 @@ class Run:
             "evaluation": evaluation,
         }
         write_json(self.directory.path / RESULT, result)
+        if self.plan.job.resources.lean_checkpoints:
+            self.directory.drop_checkpoints()
         return result
 
     def _track(self, status: str) -> Tracker:

@@ -1,13 +1,14 @@
 """A sweep directory: sweep.json says what was asked for, and lists every trial planned so far."""
 
 import json
+import shutil
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
 from rl_service.errors import InputError
-from rl_service.files import FORMAT, IDENTITY, SWEEP, write_text
+from rl_service.files import CHECKPOINTS, FORMAT, IDENTITY, SWEEP, write_text
 from rl_service.jobs.files import flattened
 from rl_service.runs.directory import continued_job, read_identity
 from rl_service.runs.place import Place
@@ -53,6 +54,15 @@ class SweepDirectory:
         manifest = {"format": FORMAT, "id": self.id, "trials": trials, "asked": self.asked, "jobs": self.jobs}
         write_text(self.place.path / SWEEP, json.dumps(manifest, default=str) + "\n")
         self.place.publish()
+
+    def check_room(self, needed: int) -> None:
+        """Refuse a sweep whose checkpoints would fill the disk, and so fail every trial from then on."""
+        taken = sum(path.stat().st_size for path in self.place.path.rglob(f"{CHECKPOINTS}/*.npz"))
+        if needed - taken > (free := shutil.disk_usage(self.place.path).free):
+            raise InputError(
+                f"--out: the trials' checkpoints would take {(needed - taken) / 1e9:,.1f} GB, and {self.place.name} "
+                f"has {free / 1e9:,.1f} GB free; choose another disk, or add resources.lean_checkpoints=true"
+            )
 
     def _check_unused(self) -> None:
         for name in OWN_FILES:

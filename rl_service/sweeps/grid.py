@@ -16,12 +16,11 @@ from typing import Any
 
 from rl_service.errors import InputError, suggestion
 from rl_service.jobs.files import flattened, merged, nested
-from rl_service.jobs.schema import Job
+from rl_service.jobs.schema import SWEEP_KEYS, Job
 from rl_service.policies import method_name
 from rl_service.runs.place import safe_name
 from rl_service.sweeps.space import Range, Search, parse_space
 
-SWEEP_KEYS = ("seeds", "grid", "search", "per_algorithm")
 CASES = "cases"  # the axis whose values are pieces of a job
 MAX_TRIALS = 20_000
 FIRST_SEARCH_SEED = 1_000_000  # a search scores settings on these, and confirms its winner on `seeds`

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from rl_service.errors import InputError, suggestion
 from rl_service.jobs.plan import Plan, check_resources, make_plan
+from rl_service.runs.directory import CHECKPOINTS_KEPT
 from rl_service.sweeps.grid import Cell, Grid, blamed
 from rl_service.sweeps.space import extremes
 
@@ -18,6 +19,12 @@ class Planned:
 
     job: dict[str, Any]  # resolved
     replay_bytes: int
+
+    @property
+    def kept_bytes(self) -> int:
+        """About the disk that a finished trial's checkpoints take: replay, as far as it has filled."""
+        filled = min(self.job["steps"] / self.job["training"].get("replay_size", 1), 1)
+        return 0 if self.job["resources"]["lean_checkpoints"] else int(CHECKPOINTS_KEPT * filled * self.replay_bytes)
 
 
 @dataclass(frozen=True, repr=False)  # Tune would print the whole job into each trial's tag
@@ -69,6 +76,11 @@ def plan_grid(grid: Grid, here: bool) -> list[list[Planned]]:
     """A plan for each cell; in a search, one for each extreme of the cell's space."""
     metric = grid.search.metric if grid.search else None
     return [[plan_cell(cell.at(point), here, metric) for point in extremes(cell.space)] for cell in grid.cells]
+
+
+def disk_bytes(grid: Grid, plans: Sequence[Sequence[Planned]]) -> int:
+    """What the checkpoints of the whole sweep take; in a search, at least."""
+    return grid.trials_per_cell * sum(min(planned.kept_bytes for planned in own) for own in plans)
 
 
 def _metrics(plan: Plan) -> list[str]:

@@ -22,10 +22,10 @@ from ray.tune.progress_reporter import TrialProgressCallback
 from rl_service.errors import InputError, Interrupted
 from rl_service.rllib.capacity import Bundle, check_fits, cluster_nodes
 from rl_service.rllib.cluster import start_ray
-from rl_service.runs.metrics import Row
+from rl_service.runs.metrics import Row, evaluation_in
 from rl_service.sweeps.reservations import bundles, least_memory
 from rl_service.sweeps.trial import Outcome, Planned, trial_name
-from rl_service.sweeps.worker import Worker, evaluation_in
+from rl_service.sweeps.worker import Worker
 
 if TYPE_CHECKING:
     from rl_service.sweeps.sweep import Sweep

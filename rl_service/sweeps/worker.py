@@ -12,17 +12,13 @@ from rl_service.errors import InputError, Interrupted, TrainingError
 from rl_service.files import METRICS, SWEEP, write_text
 from rl_service.jobs.plan import make_plan
 from rl_service.runs.directory import RunDirectory
-from rl_service.runs.metrics import Row, read_rows
+from rl_service.runs.metrics import Row, evaluation_in, read_rows
 from rl_service.runs.place import Place, claimed, inside, is_uri
 from rl_service.runs.train import Run
 from rl_service.sweeps.tracking import Family
 from rl_service.sweeps.trial import Outcome, Trial
 
 ERROR = "error.txt"
-
-
-class Paused(Interrupted):
-    pass
 
 
 @dataclass(frozen=True)
@@ -39,8 +35,6 @@ class Worker:
                 (place.path / ERROR).unlink(missing_ok=True)
                 try:
                     return self._train(trial, place, stop, on_report)
-                except Interrupted:
-                    return Outcome("interrupted")
                 except (Exception, SystemExit):
                     write_text(place.path / ERROR, traceback.format_exc())
                     raise
@@ -53,27 +47,18 @@ class Worker:
         def is_due(row: Row) -> bool:
             return bool(trial.pause_at and trial.pause_at <= row["env_steps"] < trial.steps and evaluation_in(row))
 
-        def report(row: Row) -> None:
-            on_report(row)
-            if is_due(row):  # an evaluation has just been checkpointed
-                raise Paused
-
         def row_at_pause() -> Row | None:
             return next(filter(is_due, read_rows(place.path / METRICS)), None)
 
         if not row_at_pause():
-            job = trial.planned.job | {"seed": trial.seed}
-            run = Run(job, make_plan(job), place, stop=stop, on_report=report, **self.family.child(trial.entry))
-            with suppress(Paused):
+            job, child = trial.planned.job | {"seed": trial.seed}, self.family.child(trial.entry)
+            run = Run(job, make_plan(job), place, stop=stop, on_report=on_report, pauses_at=is_due, **child)
+            with suppress(Interrupted):
                 return Outcome("finished", run.complete()["evaluation"])
-        return Outcome("paused", evaluation_in(row_at_pause() or {}))
+        return Outcome("paused", evaluation_in(row)) if (row := row_at_pause()) else Outcome("interrupted")
 
     def sync(self, entry: Mapping[str, Any], status: str) -> None:
         """Send MLflow what a trial's directory holds. `status` is for one that has no result."""
         with claimed(inside(self.location, entry["path"]), lambda name: not name.endswith(".npz")) as place:
             if job := RunDirectory(place.path, place.name).stored_job():
                 Run(job, make_plan(job), place, **self.family.child(entry)).sync(status)
-
-
-def evaluation_in(row: Row) -> dict[str, float]:
-    return {name.removeprefix("evaluation/"): value for name, value in row.items() if name.startswith("evaluation/")}
