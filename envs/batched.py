@@ -1,6 +1,7 @@
 """The batched environment interface: many copies of a task, stepped together on arrays."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +56,11 @@ class BatchedEnv(ABC):
         for index, codec in enumerate(everyone.codecs.values()):
             self.out.action_mask[:, index, : codec.action_size] = True
         self._all = np.arange(copies)
+
+    @classmethod
+    def settings_for_teams(cls, teams: Collection[str]) -> dict[str, Any]:
+        """A built-in task's settings that the team names in a job imply."""
+        return {}
 
     @abstractmethod
     def start(self, copies: np.ndarray) -> None:

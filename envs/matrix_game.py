@@ -9,7 +9,7 @@ from pydantic import field_validator
 
 from rl_service.envs.batched import Step
 from rl_service.envs.drawing import BLUE, PALE, draw_discs
-from rl_service.envs.task import Task, agent_names, constants_of, uniform_spec
+from rl_service.envs.task import Task, agent_names, constants_of, vector_space
 from rl_service.settings import Settings, setting
 from rl_service.specs import EnvSpec
 
@@ -77,9 +77,8 @@ class MatrixGame(Task):
 
     def describe(self) -> EnvSpec:
         agents, shape = agent_names("agent", 2), np.shape(self.settings.payoff)
-        observation_spaces = uniform_spec(agents, STAGES, spaces.Discrete(1)).observation_spaces
         action_spaces: dict[str, spaces.Space] = dict(zip(agents, map(spaces.Discrete, shape), strict=True))
-        return EnvSpec(observation_spaces, action_spaces, episode_limit=2)
+        return EnvSpec(dict.fromkeys(agents, vector_space(STAGES)), action_spaces, episode_limit=2)
 
     def new_world(self) -> World:
         # As tuples, a table of each size would compile its own kernel.

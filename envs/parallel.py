@@ -8,6 +8,7 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from rl_service.envs.batched import BatchedEnv
+from rl_service.envs.task import vector_space
 
 
 class BatchedParallelEnv(ParallelEnv):
@@ -21,7 +22,7 @@ class BatchedParallelEnv(ParallelEnv):
         # A space carries a random generator, so each agent needs its own.
         self.observation_spaces = {agent: deepcopy(space) for agent, space in env.spec.observation_spaces.items()}
         self.action_spaces = {agent: deepcopy(space) for agent, space in env.spec.action_spaces.items()}
-        self.state_space = spaces.Box(-np.inf, np.inf, (env.spec.everyone.global_state_size,), np.float32)
+        self.state_space = vector_space(env.spec.everyone.global_state_size)
         self._slot = {agent: slot for slot, agent in enumerate(self.possible_agents)}
         self._team = {agent: index for index, agents in enumerate(env.spec.teams.values()) for agent in agents}
 

@@ -22,6 +22,15 @@ def accelerate(velocity: np.ndarray, body: int, x: float, y: float, damping: flo
 
 
 @njit(cache=True, inline="always")
+def scatter(position: np.ndarray, velocity: np.ndarray, rng: np.random.Generator) -> None:
+    """Put every body at rest, uniformly within ±1."""
+    for body in range(len(position)):
+        for axis in range(2):
+            position[body, axis] = 2 * rng.random() - 1
+    velocity[:] = 0
+
+
+@njit(cache=True, inline="always")
 def write_vector(row: np.ndarray, at: int, vectors: np.ndarray, body: int) -> int:
     """Write a body's vector into an observation; returns the next free column."""
     row[at], row[at + 1] = vectors[body, 0], vectors[body, 1]

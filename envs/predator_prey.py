@@ -10,7 +10,7 @@ from numba import njit
 
 from rl_service.envs.batched import Step
 from rl_service.envs.drawing import BLUE, RED, draw_discs
-from rl_service.envs.particles import accelerate, distance, write_offset, write_vector
+from rl_service.envs.particles import accelerate, distance, scatter, write_offset, write_vector
 from rl_service.envs.task import Task, agent_names, constants_of, uniform_spec
 from rl_service.settings import Settings, setting
 from rl_service.specs import EnvSpec
@@ -79,10 +79,7 @@ def observe(position: np.ndarray, velocity: np.ndarray, observation: np.ndarray)
 @njit(cache=True)
 def start(c: PredatorPreySettings, world: World, out: Step, rng: np.random.Generator, copies: np.ndarray) -> None:
     for copy in copies:
-        for body in range(BODIES):
-            for axis in range(2):
-                world.position[copy, body, axis] = 2 * rng.random() - 1
-        world.velocity[copy] = 0
+        scatter(world.position[copy], world.velocity[copy], rng)
         observe(world.position[copy], world.velocity[copy], out.observation[copy])
 
 

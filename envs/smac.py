@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Collection
 from contextlib import closing, suppress
 from multiprocessing import Pipe
 from tempfile import TemporaryFile
@@ -107,10 +106,6 @@ class SMAC(BatchedEnv):
         self.games: dict[int, GameProcess] = {}  # by copy, launched when first needed
         self.crashes = np.zeros(copies, int)
 
-    @classmethod
-    def settings_for_teams(cls, teams: Collection[str]) -> dict[str, Any]:
-        return {}
-
     def start(self, copies: np.ndarray) -> None:
         for copy in copies:
             # Reset during its first battle, the package counts the enemy twice in its reward scale.
@@ -142,7 +137,7 @@ class SMAC(BatchedEnv):
                 if self.crashes[copy] == MAX_CRASHES:
                     self.close()
                     raise TrainingError(f"StarCraft II crashed {MAX_CRASHES} times in a row: {reason}") from None
-                logging.getLogger(__name__).warning("StarCraft II crashed (%s); starting a new battle", reason)
+                logging.getLogger("rl_service").warning("StarCraft II crashed (%s); starting a new battle", reason)
                 crashed.append(copy)
             else:
                 if out.terminated[copy] or out.truncated[copy]:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import namedtuple
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -23,10 +23,13 @@ def agent_names(prefix: str, count: int) -> tuple[str, ...]:
     return tuple(f"{prefix}_{index}" for index in range(count))
 
 
+def vector_space(size: int) -> spaces.Box:
+    return spaces.Box(-np.inf, np.inf, (size,), np.float32)
+
+
 def uniform_spec(agents: Sequence[str], observation_size: int, action_space: spaces.Space, **rest: Any) -> EnvSpec:
     """The spec of a task whose agents all have the same spaces."""
-    observation_space = spaces.Box(-np.inf, np.inf, (observation_size,), np.float32)
-    return EnvSpec(dict.fromkeys(agents, observation_space), dict.fromkeys(agents, action_space), **rest)
+    return EnvSpec(dict.fromkeys(agents, vector_space(observation_size)), dict.fromkeys(agents, action_space), **rest)
 
 
 class Task(BatchedEnv):
@@ -42,11 +45,6 @@ class Task(BatchedEnv):
         self.constants = self.Constants(**dict(settings))
         self.world = self.new_world()
         self._compiled: dict[Any, Callable[..., None]] = {}
-
-    @classmethod
-    def settings_for_teams(cls, teams: Collection[str]) -> dict[str, Any]:
-        """Settings implied by the team names that a job gives."""
-        return {}
 
     @abstractmethod
     def describe(self) -> EnvSpec:

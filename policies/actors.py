@@ -11,13 +11,19 @@ from rl_service.policies.networks.agent import ActorSettings, AgentNetwork, Hist
 from rl_service.policies.networks.layers import MLP
 from rl_service.policies.networks.policy import PolicyNetwork
 from rl_service.policies.networks.recurrent import Carry
-from rl_service.settings import Settings
+from rl_service.settings import Settings, setting
 from rl_service.specs import TeamSpec
 from rl_service.trajectory import Trajectory
 
 Decision = tuple[Tensor, Carry, dict[str, Tensor]]  # action, next carry, extras
 MIN_ACTION_SCALE = 1e-3
 PREVIOUS_REWARD = "previous_reward"  # the one entry of a carry that an actor does not return: its caller fills it in
+
+
+class ExplorationSettings(Settings):
+    exploration_start: float = setting(1.0, "First ε (discrete actions) or noise scale (continuous)", ge=0, le=1)
+    exploration_end: float = setting(0.05, "Its last value", ge=0, le=1)
+    exploration_steps: int = setting(50_000, "Steps over which it falls", ge=1)
 
 
 class Mode(Enum):
@@ -134,7 +140,7 @@ class StochasticActor(Actor):
         action = policy.sample()
         if mode is Mode.SAMPLE:
             return action, carry, {}
-        if self.spec.discrete and hasattr(self.settings, "exploration_start"):  # testing ε itself would stop a tape
+        if self.spec.discrete and isinstance(self.settings, ExplorationSettings):  # testing ε would stop a tape
             action = self.with_random_actions(action, mask)
         return action, carry, {"log_prob": policy.log_prob(action)}
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from rl_service.policies.actors import Decision, Mode, SquashedActor, draw
 from rl_service.policies.masac import MASAC, CentralSettings
 from rl_service.policies.maths.distributions import Gaussian
-from rl_service.policies.maths.influence import kl_to_mixture
+from rl_service.policies.maths.influence import kl_to_mixture, repeated
 from rl_service.policies.networks.agent import ActorSettings
 from rl_service.policies.networks.recurrent import Carry
 from rl_service.settings import setting
@@ -47,14 +47,11 @@ class InfluenceActor(SquashedActor):
 
     def influence(self, features: Tensor, carry: Carry, policy: Gaussian) -> Tensor:
         """For each i, Σ_j KL(π_j now ‖ its mixture over the actions that i might have taken last step)."""
-
-        def repeated(values: Tensor) -> Tensor:
-            return values[:, None].expand(-1, self.settings.influence_samples, -1, -1)
-
-        alternatives = Gaussian(repeated(carry["previous_mean"]), repeated(carry["previous_scale"])).sample().tanh()
-        features, influence = repeated(features).contiguous(), []
+        n = self.settings.influence_samples
+        previous = Gaussian(repeated(carry["previous_mean"], n), repeated(carry["previous_scale"], n))
+        alternatives, features, influence = previous.sample().tanh(), repeated(features, n).contiguous(), []
         for speaker in range(self.spec.size):  # one at a time, or memory would grow with the square of the team
-            actions = repeated(carry["previous_action"]).clone()
+            actions = repeated(carry["previous_action"], n).clone()
             actions[speaker] = alternatives[speaker]
             shift = kl_to_mixture(policy, self.gaussian(features, None, joint(actions)))
             influence.append(shift.sum(0) - shift[speaker])

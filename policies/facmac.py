@@ -3,19 +3,20 @@
 import torch
 from torch import Tensor, nn
 
-from rl_service.policies.actors import DeterministicActor, StochasticActor
+from rl_service.policies.actors import DeterministicActor, ExplorationSettings, StochasticActor
 from rl_service.policies.maths.returns import masked_mean
-from rl_service.policies.method import ExplorationSettings, Method, Phase, WindowSettings
+from rl_service.policies.method import ActorCritic, SaturationSettings, WindowSettings
 from rl_service.policies.networks.agent import HistorySettings
 from rl_service.policies.networks.critics import ActionCritic, CriticSettings
 from rl_service.policies.networks.mixers import MixerSettings, MonotonicMixer
-from rl_service.settings import setting
 from rl_service.specs import TeamSpec
 from rl_service.trajectory import Trajectory
 
 
-class FACMACSettings(MixerSettings, ExplorationSettings, CriticSettings, HistorySettings, WindowSettings):
-    output_penalty: float = setting(1e-3, "Cost of the actor's squared outputs, which keeps them from saturating", ge=0)
+class FACMACSettings(
+    MixerSettings, ExplorationSettings, SaturationSettings, CriticSettings, HistorySettings, WindowSettings
+):
+    pass
 
 
 class FactoredCritic(nn.Module):
@@ -30,7 +31,7 @@ class FactoredCritic(nn.Module):
         return self.mixer(self.utilities(rows.observation, action), rows.global_state)
 
 
-class FACMAC(Method):
+class FACMAC(ActorCritic):
     """All agents' actors climb one factored critic together."""
 
     Settings = FACMACSettings
@@ -40,12 +41,6 @@ class FACMAC(Method):
         self.actor = (StochasticActor if spec.discrete else DeterministicActor)(spec, settings)
         self.critic = FactoredCritic(spec, settings)
         self.target_actor, self.target_critic = self.target_of(self.actor), self.target_of(self.critic)
-
-    def phases(self) -> list[Phase]:
-        return [
-            Phase("critic", self.critic_loss, [self.critic], self.settings.critic_lr),
-            Phase("actor", self.actor_loss, [self.actor], self.settings.actor_lr),
-        ]
 
     def critic_loss(self, batch: Trajectory) -> Tensor:
         with torch.no_grad():
@@ -64,5 +59,4 @@ class FACMAC(Method):
             action = self.actor.network.distribution(output, rows.action_mask).straight_through()
         else:
             action = self.actor.greedy(output, rows.action_mask)
-        penalty = self.settings.output_penalty * masked_mean(output.square().mean(-1), rows.acting)
-        return penalty - masked_mean(self.critic(rows, action), rows.valid)
+        return self.saturation_loss(output, rows) - masked_mean(self.critic(rows, action), rows.valid)

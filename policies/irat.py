@@ -5,6 +5,7 @@ from torch import Tensor
 
 from rl_service.policies.actors import PairedActor
 from rl_service.policies.mappo import MAPPO, PPOSettings
+from rl_service.policies.maths.distributions import ratio
 from rl_service.policies.maths.returns import clipped_surrogate, masked_mean, ramp
 from rl_service.policies.method import Phase
 from rl_service.policies.networks.critics import ValueCritic
@@ -12,18 +13,12 @@ from rl_service.settings import setting
 from rl_service.specs import TeamSpec
 from rl_service.trajectory import Trajectory
 
-MAX_LOG_RATIO = 20.0  # two policies may drift far apart, where a ratio between them would overflow
-
 
 class IRATSettings(PPOSettings):
     similarity_start: float = setting(3.0, "First ξ: how far the individual policy may leave the team's", gt=0)
     similarity_end: float = setting(0.5, "Last ξ", gt=0)
     kl_weight: float = setting(1.0, "The largest weight of the two KL terms", ge=0)
     handover: float = setting(0.5, "Share of schedule_steps over which the team policy takes the lead", gt=0)
-
-
-def ratio(log_prob: Tensor, reference: Tensor) -> Tensor:
-    return (log_prob - reference).clamp_max(MAX_LOG_RATIO).exp()
 
 
 class IRAT(MAPPO):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from rl_service.policies.actors import StochasticActor
 from rl_service.policies.maths.distributions import ILLEGAL, pick
 from rl_service.policies.maths.returns import masked_mean
-from rl_service.policies.method import Method, Phase, WindowSettings
+from rl_service.policies.method import ActorCritic, SaturationSettings, WindowSettings
 from rl_service.policies.networks.agent import HistorySettings
 from rl_service.policies.networks.critics import CriticSettings
 from rl_service.policies.networks.layers import MLP
@@ -18,7 +18,7 @@ from rl_service.specs import TeamSpec
 from rl_service.trajectory import Trajectory
 
 
-class MAACSettings(CriticSettings, HistorySettings, WindowSettings):
+class MAACSettings(SaturationSettings, CriticSettings, HistorySettings, WindowSettings):
     alpha: float = setting(0.01, "The entropy temperature α", ge=0)
     attention_heads: int = setting(4, "Heads of the critic's attention", ge=1)
 
@@ -55,7 +55,7 @@ class AttentionCritic(nn.Module):
         return self.output(own, attended)
 
 
-class MAAC(Method):
+class MAAC(ActorCritic):
     """Soft actor-critic for discrete actions, with an attention critic."""
 
     Settings = MAACSettings
@@ -65,12 +65,6 @@ class MAAC(Method):
         super().__init__(spec, settings)
         self.actor, self.critic = StochasticActor(spec, settings), AttentionCritic(spec, settings)
         self.target_policy, self.target_critic = self.target_of(self.actor.network), self.target_of(self.critic)
-
-    def phases(self) -> list[Phase]:
-        return [
-            Phase("critic", self.critic_loss, [self.critic], self.settings.critic_lr),
-            Phase("actor", self.actor_loss, [self.actor], self.settings.actor_lr),
-        ]
 
     def critic_loss(self, batch: Trajectory) -> Tensor:
         """Teammates' next actions are sampled from the target policies; an agent's own are summed over."""
@@ -92,4 +86,5 @@ class MAAC(Method):
             values = self.critic(rows, self.actor.as_vector(policy.sample()))
         entropy = masked_mean(policy.entropy(), rows.acting)
         self.record("actor/entropy", entropy)
-        return -masked_mean(policy.expectation(values), rows.acting) - self.settings.alpha * entropy
+        objective = masked_mean(policy.expectation(values), rows.acting) + self.settings.alpha * entropy
+        return self.saturation_loss(policy.logits, rows) - objective

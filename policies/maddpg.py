@@ -3,21 +3,20 @@
 import torch
 from torch import Tensor
 
-from rl_service.policies.actors import DeterministicActor
+from rl_service.policies.actors import DeterministicActor, ExplorationSettings
 from rl_service.policies.maths.returns import masked_mean
-from rl_service.policies.method import ExplorationSettings, Method, Phase, WindowSettings
+from rl_service.policies.method import ActorCritic, SaturationSettings, WindowSettings
 from rl_service.policies.networks.agent import HistorySettings
 from rl_service.policies.networks.critics import ActionCritic, CriticSettings
-from rl_service.settings import setting
 from rl_service.specs import TeamSpec
 from rl_service.trajectory import Trajectory
 
 
-class MADDPGSettings(ExplorationSettings, CriticSettings, HistorySettings, WindowSettings):
-    output_penalty: float = setting(1e-3, "Cost of the actor's squared outputs, which keeps tanh from saturating", ge=0)
+class MADDPGSettings(ExplorationSettings, SaturationSettings, CriticSettings, HistorySettings, WindowSettings):
+    pass
 
 
-class MADDPG(Method):
+class MADDPG(ActorCritic):
     """A deterministic actor and a centralised critic for each agent."""
 
     Settings = MADDPGSettings
@@ -28,12 +27,6 @@ class MADDPG(Method):
         self.actor = DeterministicActor(spec, settings)
         self.critic = ActionCritic(spec, spec.observation_size, settings, central=True)
         self.target_actor, self.target_critic = self.target_of(self.actor), self.target_of(self.critic)
-
-    def phases(self) -> list[Phase]:
-        return [
-            Phase("critic", self.critic_loss, [self.critic], self.settings.critic_lr),
-            Phase("actor", self.actor_loss, [self.actor], self.settings.actor_lr),
-        ]
 
     def critic_loss(self, batch: Trajectory) -> Tensor:
         """Eq. 6: next actions come from the target actors, without noise."""
@@ -49,4 +42,4 @@ class MADDPG(Method):
         rows = batch.now
         output = self.actor.network.unroll(rows)
         value = self.critic(rows.observation, rows.action, own_action=self.actor.greedy(output, rows.action_mask))
-        return masked_mean(self.settings.output_penalty * output.square().mean(-1) - value, rows.acting)
+        return self.saturation_loss(output, rows) - masked_mean(value, rows.acting)

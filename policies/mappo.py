@@ -7,7 +7,7 @@ from torch import Tensor
 
 from rl_service.policies.actors import StochasticActor
 from rl_service.policies.maths.returns import clipped_surrogate, masked_mean, standardised
-from rl_service.policies.method import Method, OnPolicySettings, Phase
+from rl_service.policies.method import ActorCritic, OnPolicySettings
 from rl_service.policies.networks.agent import HistorySettings
 from rl_service.policies.networks.critics import CriticSettings, ValueCritic
 from rl_service.settings import setting
@@ -21,7 +21,7 @@ class PPOSettings(CriticSettings, HistorySettings, OnPolicySettings):
     entropy_weight: float = setting(0.01, "Weight of the entropy bonus", ge=0)
 
 
-class MAPPO(Method):
+class MAPPO(ActorCritic):
     """PPO for each agent, with one critic of the global state."""
 
     Settings: ClassVar[type[PPOSettings]] = PPOSettings
@@ -32,12 +32,6 @@ class MAPPO(Method):
         super().__init__(spec, settings)
         self.actor = self.Actor(spec, settings)
         self.critic = ValueCritic(spec, settings.critic_width, settings.share_weights, self.central)
-
-    def phases(self) -> list[Phase]:
-        return [
-            Phase("critic", self.critic_loss, [self.critic], self.settings.critic_lr),
-            Phase("actor", self.actor_loss, [self.actor], self.settings.actor_lr),
-        ]
 
     def prepare(self, rollout: Trajectory) -> Trajectory:
         advantage, target = self.estimate(self.critic, rollout, individual=False)

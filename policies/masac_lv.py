@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from rl_service.policies.actors import PREVIOUS_REWARD, Decision, Mode, SquashedActor, draw
 from rl_service.policies.masac import MASAC, CentralSettings
 from rl_service.policies.maths.distributions import Gaussian
-from rl_service.policies.maths.influence import kl_to_mixture
+from rl_service.policies.maths.influence import kl_to_mixture, repeated
 from rl_service.policies.maths.returns import masked_mean
 from rl_service.policies.method import Phase, Sampling
 from rl_service.policies.networks.agent import ActorSettings
@@ -103,12 +103,9 @@ class LatentActor(SquashedActor):
 
     def intrinsic_reward(self, features: Tensor, posterior: Gaussian, policy: Gaussian) -> Tensor:
         """Eq. 19–21: the KL from π(· | o, z) to its mixture over posterior draws of z."""
-
-        def repeated(values: Tensor) -> Tensor:
-            return values[:, None].expand(-1, self.settings.latent_samples, -1, -1)
-
-        draws = Gaussian(repeated(posterior.mean), repeated(posterior.scale)).sample()
-        counterfactual = self.gaussian(repeated(features), None, draws)
+        n = self.settings.latent_samples
+        draws = Gaussian(repeated(posterior.mean, n), repeated(posterior.scale, n)).sample()
+        counterfactual = self.gaussian(repeated(features, n), None, draws)
         return kl_to_mixture(policy, counterfactual).clamp(0, self.settings.r_max)
 
 

@@ -9,7 +9,7 @@ import torch
 from pydantic import model_validator
 from torch import Tensor, nn
 
-from rl_service.policies.actors import Actor, Repeatable
+from rl_service.policies.actors import Actor, ExplorationSettings, Repeatable
 from rl_service.policies.maths.returns import expectile_loss, lambda_returns, masked_mean, ramp
 from rl_service.settings import Settings, setting
 from rl_service.specs import TeamSpec
@@ -89,10 +89,8 @@ class WindowSettings(OffPolicySettings):
         return Sampling(self.batch_size, self.window, self.burn_in, self.whole_episodes)
 
 
-class ExplorationSettings(Settings):
-    exploration_start: float = setting(1.0, "First ε (discrete actions) or noise scale (continuous)", ge=0, le=1)
-    exploration_end: float = setting(0.05, "Its last value", ge=0, le=1)
-    exploration_steps: int = setting(50_000, "Steps over which it falls", ge=1)
+class SaturationSettings(Settings):
+    output_penalty: float = setting(1e-3, "Cost of the actor's squared outputs, which keeps them from saturating", ge=0)
 
 
 @dataclass(frozen=True)
@@ -176,6 +174,10 @@ class Method(Repeatable):
             optimism = ramp(optimism, 0.5, (self.progress - start) / (end - start))
         return masked_mean(expectile_loss(target - value, optimism), mask)
 
+    def saturation_loss(self, output: Tensor, rows: Trajectory) -> Tensor:
+        """A saturated tanh or softmax passes no gradient, so the actor would never change again."""
+        return self.settings.output_penalty * masked_mean(output.square().mean(-1), rows.acting)
+
     def record(self, name: str, values: Tensor) -> None:
         """Note a diagnostic. Its mean is reported."""
         self._records[name] = values.detach()
@@ -183,3 +185,21 @@ class Method(Repeatable):
     def take_records(self) -> dict[str, Tensor]:
         records, self._records = self._records, {}
         return records
+
+
+class ActorCritic(Method):
+    """An update steps `critic` on `critic_loss`, then `actor` on `actor_loss`."""
+
+    critic: Any
+
+    def phases(self) -> list[Phase]:
+        return [
+            Phase("critic", self.critic_loss, [self.critic], self.settings.critic_lr),
+            Phase("actor", self.actor_loss, [self.actor], self.settings.actor_lr),
+        ]
+
+    def critic_loss(self, batch: Trajectory) -> Tensor:
+        raise NotImplementedError
+
+    def actor_loss(self, batch: Trajectory) -> Tensor:
+        raise NotImplementedError

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from rl_service.policies.actors import PairedActor, StochasticActor
-from rl_service.policies.maths.distributions import Categorical, as_weights, pick
+from rl_service.policies.actors import ExplorationSettings, PairedActor, StochasticActor
+from rl_service.policies.maths.distributions import Categorical, as_weights, pick, ratio
 from rl_service.policies.maths.returns import clipped_surrogate, masked_mean, ramp
-from rl_service.policies.method import ExplorationSettings, Method, Phase, WindowSettings
+from rl_service.policies.method import ActorCritic, Phase, WindowSettings
 from rl_service.policies.networks.agent import AgentNetwork, HistorySettings
 from rl_service.policies.networks.critics import CriticSettings
 from rl_service.policies.networks.mixers import HypernetworkSettings
@@ -58,24 +58,22 @@ def spread(values: Tensor, mask: Tensor) -> Tensor:
 def surrogate(policy: Categorical, reference: Categorical, values: Tensor, limit: Tensor) -> Tensor:
     """The δ-weighted terms of Eq. 6 and 7: the clipped gain of `policy` over `reference`, summed over actions."""
     advantage = values - reference.expectation(values)[..., None]
-    ratio = (policy.log_probs - reference.log_probs).clamp_max(20).exp()
-    return reference.expectation(clipped_surrogate(ratio, advantage, limit))
+    return reference.expectation(clipped_surrogate(ratio(policy.log_probs, reference.log_probs), advantage, limit))
 
 
 def conversion_weights(conversion: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
     """Eq. 8: the weights of the individual and the cooperative surrogate, from C_t [T, B]; each has mean 1."""
     change = pad(conversion * valid, (0, 0, 1, -1)) - conversion  # C_{t−1} − C_t
-    individual, cooperative = (
-        weight.clamp_min(0) + 1e-3
-        for weight in (
-            torch.where(conversion >= 0, conversion, change),
-            torch.where(conversion >= 0, change, -conversion),
-        )
-    )
-    return tuple(weight / masked_mean(weight, valid).clamp_min(1e-3) for weight in (individual, cooperative))  # type: ignore[return-value]
+    gained = conversion >= 0
+
+    def normalised(weight: Tensor) -> Tensor:
+        weight = weight.clamp_min(0) + 1e-3
+        return weight / masked_mean(weight, valid).clamp_min(1e-3)
+
+    return normalised(torch.where(gained, conversion, change)), normalised(torch.where(gained, change, -conversion))
 
 
-class MRRCNoIRR(Method):
+class MRRCNoIRR(ActorCritic):
     """MRRC without individual reward rectification: the cooperative policy and the linear mixer alone."""
 
     Settings: ClassVar[type[CooperativeSettings]] = NoIRRSettings
@@ -91,12 +89,6 @@ class MRRCNoIRR(Method):
     @property
     def cooperative(self) -> PolicyNetwork:
         return self.actor.network
-
-    def phases(self) -> list[Phase]:
-        return [
-            Phase("critic", self.critic_loss, [self.critic], self.settings.critic_lr),
-            Phase("actor", self.actor_loss, [self.actor], self.settings.actor_lr),
-        ]
 
     def critic_loss(self, batch: Trajectory) -> Tensor:
         """Eq. 10, bootstrapping from the target policy's greedy actions."""
@@ -183,11 +175,9 @@ class MRRC(MRRCNoIRR):
         objective = (
             individual_weight * surrogate(individual, fixed_cooperative, own_gain, limit)[:, :-1]  # Eq. 6
             + cooperative_weight * surrogate(cooperative, fixed_individual, team_gain, limit)[:, :-1]  # Eq. 7
-            + (s.entropy_weight * entropy - beta * gap + team_objective - alpha * fixed_individual.kl(cooperative))[
-                :, :-1
-            ]
         )
-        return -masked_mean(objective, rows.acting)
+        unweighted = s.entropy_weight * entropy - beta * gap + team_objective - alpha * fixed_individual.kl(cooperative)
+        return -masked_mean(objective + unweighted[:, :-1], rows.acting)
 
 
 class MRRCNoMNR(MRRC):

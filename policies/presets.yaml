@@ -28,8 +28,10 @@ algorithms:
         {gamma: 0.95, num_envs: 128, rollout_length: 3, steps_per_update: 48, batch_size: 128, actor_lr: 3e-3,
          critic_lr: 3e-3, tau: 0.1, final_lr: 0.05, optimism_fades: [0.4, 0.7]}
       box_pushing: &sac_box
-        {share_weights: false, critic_width: 128, rollout_length: 2, steps_per_update: 32,
-         actor_lr: 1e-3, critic_lr: 2e-3, tau: 0.08, final_lr: 0.01, replay_size: 500_000} # with less, success drifts
+        <<: &box {critic_width: 128, rollout_length: 2, steps_per_update: 32, critic_lr: 4e-3, final_lr: 0.01,
+                  replay_size: 500_000} # with less replay, success drifts
+        twin_critics: false
+        target_entropy: 0.1
       spread: &sac_spread {steps_per_update: 64, actor_lr: 1.3e-3, critic_lr: 5.5e-3, tau: 0.02}
       outside: &sac_outside {<<: *sac_spread, steps_per_update: 32}
     paper: &sac_paper
@@ -41,14 +43,14 @@ algorithms:
   isac:
     default:
       all: *sac_all
-      box_pushing: {<<: *sac_box, actor_lr: 2e-3, critic_lr: 4e-3}
+      box_pushing: *sac_box
       spread: {<<: *sac_spread, actor_lr: 8e-3, critic_lr: 3.5e-3}
       outside: *sac_outside
     paper: *sac_paper
   bsi:
     default:
       all: {<<: *sac_all, influence_samples: 8}
-      box_pushing: {<<: *sac_box, actor_lr: 1e-2, tau: 0.025}
+      box_pushing: *sac_box
       spread: *sac_spread
       outside: *sac_outside
     paper: *sac_paper
@@ -67,7 +69,7 @@ algorithms:
   maddpg:
     default:
       all: {<<: *sac_all, steps_per_update: 128, batch_size: 64, window: 4, previous_action: false, exploration_end: 0.2}
-      box_pushing: {<<: *sac_box, steps_per_update: 64, actor_lr: 9e-3, critic_lr: 4e-3, tau: 0.2, gamma: 0.92}
+      box_pushing: {<<: *box, batch_size: 128, window: 1, exploration_end: 0.4, output_penalty: 0.1}
       spread: {actor_lr: 9e-3, tau: 0.025}
     paper:
       all: {<<: *sac_paper_all, window: 1, previous_action: false, exploration_end: 0.1}
@@ -114,10 +116,13 @@ algorithms:
          optimiser: rmsprop, lr: 5e-4, td_lambda: 0}
       grid_predator_prey: &episodic_grid {rollout_length: 200, steps_per_update: 200, replay_size: 1_000_000, warmup_steps: 6400}
   qmix:
-    default: &qmix {<<: *q, spread: {steps_per_update: 64, lr: 8e-3, tau: 0.15, td_lambda: 0.75}}
+    default: &qmix
+      <<: *q
+      spread: {steps_per_update: 64, lr: 8e-3, tau: 0.15, td_lambda: 0.75}
+      grid_predator_prey: {lr: 2e-3, tau: 0.1, td_lambda: 0.55, exploration_steps: 100_000}
     paper: *q_paper
   qtran:
-    default: {<<: *qmix, grid_predator_prey: {lr: 2e-3, tau: 0.1, td_lambda: 0.55, exploration_steps: 20_000}}
+    default: *qmix
     paper: *q_paper
   facmac:
     default:
@@ -125,7 +130,7 @@ algorithms:
       discrete: {exploration_start: 0.5}
       continuous: {batch_size: 64, window: 4, steps_per_update: 128, previous_action: false, exploration_end: 0.2, gamma: 0.95}
       spread: *sac_spread
-      grid_predator_prey: {actor_lr: 7e-4, critic_lr: 7e-3, td_lambda: 0.8, tau: 0.09}
+      grid_predator_prey: {actor_lr: 7e-4, critic_lr: 2e-3, td_lambda: 0.4, tau: 0.09, output_penalty: 0.01}
     paper:
       all: &facmac_paper {<<: *episodic, td_lambda: 0.8, actor_lr: 2.5e-3, critic_lr: 5e-4, exploration_start: 0.5}
       grid_predator_prey: *episodic_grid
@@ -133,7 +138,7 @@ algorithms:
     default:
       all: {batch_size: 32, steps_per_update: 256, tau: 0.03}
       spread: *sac_spread
-      grid_predator_prey: {actor_lr: 9e-3, critic_lr: 2e-3, td_lambda: 0.3, tau: 0.3}
+      grid_predator_prey: {actor_lr: 3e-3, critic_lr: 2e-3, td_lambda: 0.3, tau: 0.1, output_penalty: 0.01}
     paper:
       all: {num_envs: 12, rollout_length: 8, steps_per_update: 25, batch_size: 1024, window: 1, replay_size: 1_000_000,
             tau: 0.001, actor_width: 128, critic_width: 128, share_weights: false, previous_action: false, alpha: 0.01}

@@ -5,9 +5,9 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from rl_service.policies.actors import DeterministicActor
+from rl_service.policies.actors import DeterministicActor, ExplorationSettings
 from rl_service.policies.maths.distributions import best_action, pick
-from rl_service.policies.method import ExplorationSettings, Method, Phase, WindowSettings
+from rl_service.policies.method import Method, Phase, WindowSettings
 from rl_service.policies.networks.agent import HistorySettings
 from rl_service.policies.networks.mixers import MixerSettings, MonotonicMixer, SumMixer
 from rl_service.settings import setting

@@ -79,6 +79,14 @@ def test_maac_converges_to_the_softmax_of_reward_over_alpha():
     assert probs[0, 0].tolist() == pytest.approx((torch.tensor([0, 0.5, 1]) / 0.5).softmax(0).tolist(), abs=0.03)
 
 
+def test_an_output_penalty_keeps_a_greedy_softmax_from_saturating():
+    """With rewards 0 and 0.5, logits ±x earn 0.5 σ(2x) − 0.05 x², which is largest at x = 1.02."""
+    settings = quick("maac", alpha=0, output_penalty=0.05, critic_lr=2e-3, actor_lr=2e-3)
+    trained = train("maac", "toys:Bandit", 6000, env_config={"actions": 2}, training=settings)
+    actor, observation, _, carry = actor_inputs(trained)
+    assert actor.network(observation, carry)[0][0, 0].tolist() == pytest.approx([-1.02, 1.02], abs=0.1)
+
+
 @pytest.mark.parametrize("algorithm", ["mappo", "ippo"])
 @pytest.mark.parametrize("continuous", [False, True])
 @pytest.mark.parametrize("recurrent", [False, True])

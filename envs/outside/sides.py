@@ -25,9 +25,8 @@ def random_play(env: BatchedEnv, steps: int, seconds: float) -> Iterator[Step]:
     yield out
     for _ in range(steps):
         draws, mask = rng.random(out.action_mask.shape, np.float32), out.action_mask
-        yield (
-            out := env.step(((draws + 1) * mask).argmax(-1) if env.spec.everyone.discrete else (2 * draws - 1) * mask)
-        )
+        out = env.step(((draws + 1) * mask).argmax(-1) if env.spec.everyone.discrete else (2 * draws - 1) * mask)
+        yield out
         if time.process_time() > deadline:
             return
 

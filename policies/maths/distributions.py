@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 ILLEGAL = -1e9  # finite, so that zero probability times its logarithm is zero
+MAX_LOG_RATIO = 20.0  # two policies may drift far apart, where a ratio between them would overflow
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -46,6 +47,10 @@ def random_action(mask: Tensor) -> Tensor:
 def pick(values: Tensor, action: Tensor) -> Tensor:
     """values[..., action]"""
     return _by_action(values).gather(1, action[:, None]).squeeze(1)
+
+
+def ratio(log_prob: Tensor, reference: Tensor) -> Tensor:
+    return (log_prob - reference).clamp_max(MAX_LOG_RATIO).exp()
 
 
 def one_hot(action: Tensor, count: int) -> Tensor:
@@ -134,9 +139,8 @@ class Gaussian:
         return self._in_use(raw.tanh()), self._in_use(log_density).sum(-1)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return -self._in_use(0.5 * ((value - self.mean) / self.scale).square() + self.scale.log() + HALF_LOG_2PI).sum(
-            -1
-        )
+        distance = (value - self.mean) / self.scale
+        return -self._in_use(0.5 * distance.square() + self.scale.log() + HALF_LOG_2PI).sum(-1)
 
     def entropy(self) -> Tensor:
         return self._in_use(self.scale.log() + (0.5 + HALF_LOG_2PI)).sum(-1)

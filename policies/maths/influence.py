@@ -29,6 +29,11 @@ def quadrature(dimensions: int, device: torch.device) -> tuple[Tensor, Tensor]:
     return nodes.to(device, torch.float32), (weight / weight.sum()).to(device, torch.float32)
 
 
+def repeated(values: Tensor, draws: int) -> Tensor:
+    """[N, B, F] to [N, draws, B, F], the layout of a mixture's components."""
+    return values[:, None].expand(-1, draws, -1, -1)
+
+
 def kl_to_mixture(policy: Gaussian, components: Gaussian) -> Tensor:
     """KL(policy ‖ the even mixture of components): [..., B, d] and [..., K, B, d] to [..., B].
 
