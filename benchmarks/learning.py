@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from tables import print_row
 
 from rl_service.jobs.files import load_job
-from rl_service.jobs.plan import set_stage
 from rl_service.jobs.schema import Job
+from rl_service.jobs.stage import set_stage
 from rl_service.policies import METHODS, method_class
 from rl_service.training.randomness import Purpose
 from rl_service.training.scripts import RandomActor
@@ -43,13 +44,13 @@ def main(
 ) -> None:
     with ThreadPoolExecutor(cores) as pool:
         runs = {name: [pool.submit(train, name, own, out) for own in seed] for name in METHODS}
-    print("| Algorithm | Actions | Steps | Random play | Return, by seed |\n|---|---|---|---|---|")
+    print_row("Algorithm", "Actions", "Steps", "Random play", "Return, by seed", header=True)
     for name, futures in runs.items():
         results = [future.result() for future in futures]
         returns = ", ".join(f"{result['evaluation']['return_mean']:.1f}" for result in results)
         steps = f"{round(results[0]['env_steps'], -4) // 1000}k"
         kind = method_class(name).action_kinds[0]
-        print(f"| `{name}` | {kind} | {steps} | {random_return(name):.1f} | {returns} |")
+        print_row(f"`{name}`", kind, steps, f"{random_return(name):.1f}", returns)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from mpe2.all_modules import mpe_environments
+from tables import print_row
 
 from rl_service import load_policy
 
@@ -28,28 +29,28 @@ BRIEF = ["steps=256", "episode_limit=50", "evaluation.episodes=1", "training.num
 EARLY_UPDATES = ["training.warmup_steps=64", "training.steps_per_update=32"]
 
 
-def row(env: str, algorithm: str, out: Path) -> tuple[int, str]:
+def row(env: str, algorithm: str, out: Path) -> tuple[int, list[str]]:
     extra = [] if algorithm == "mappo" else EARLY_UPDATES
     status, _, messages = cli("train", f"algorithm={algorithm}", f"env={env}", *BRIEF, *extra, "--out", out)
     if status:
-        outcome = f"| | {'refused' if status == 2 else 'FAILED'}: {messages.splitlines()[-1].removeprefix('Error: ')}"
-    else:
-        specs = {team: actor.spec for team, actor in load_policy(out).actors.items()}
-        teams = ", ".join(f"{team} ({spec.size})" for team, spec in specs.items())
-        sizes = ", ".join("×".join(map(str, spec.image_shape or [spec.observation_size])) for spec in specs.values())
-        outcome = f"{teams} | {sizes} | ran {json.loads((out / 'result.json').read_text())['env_steps']} steps"
-    return status, f"| `{env}` | {algorithm} | {outcome} |"
+        reason = messages.splitlines()[-1].removeprefix("Error: ")
+        return status, ["", "", f"{'refused' if status == 2 else 'FAILED'}: {reason}"]
+    specs = {team: actor.spec for team, actor in load_policy(out).actors.items()}
+    teams = ", ".join(f"{team} ({spec.size})" for team, spec in specs.items())
+    sizes = ", ".join("×".join(map(str, spec.image_shape or [spec.observation_size])) for spec in specs.values())
+    return status, [teams, sizes, f"ran {json.loads((out / 'result.json').read_text())['env_steps']} steps"]
 
 
 def main() -> None:
-    print("| Environment | Algorithm | Teams (agents) | Observation | Outcome |\n|---|---|---|---|---|")
+    print_row("Environment", "Algorithm", "Teams (agents)", "Observation", "Outcome", header=True)
     statuses = set()
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{scratch}/mlflow.db"
         for index, env in enumerate(sys.argv[1:] or ALGORITHMS):
-            status, text = row(env, ALGORITHMS.get(env, "mappo"), Path(scratch, str(index)))
+            algorithm = ALGORITHMS.get(env, "mappo")
+            status, cells = row(env, algorithm, Path(scratch, str(index)))
             statuses.add(status)
-            print(text, flush=True)
+            print_row(f"`{env}`", algorithm, *cells)
     sys.exit(1 in statuses)
 
 

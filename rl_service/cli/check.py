@@ -17,8 +17,9 @@ from rl_service.envs.outside.guard import ENDLESS
 from rl_service.envs.outside.sides import random_play
 from rl_service.errors import InputError, TrainingError
 from rl_service.jobs.files import parse_overrides
-from rl_service.jobs.plan import Stage, fitting_algorithms, set_stage
+from rl_service.jobs.plan import fitting_algorithms
 from rl_service.jobs.schema import Job
+from rl_service.jobs.stage import Stage, set_stage
 from rl_service.spaces import AgentCodec
 
 KEYS = ("env_config", "episode_limit", "teams", "team_reward")

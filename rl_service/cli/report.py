@@ -5,7 +5,8 @@ from contextlib import ExitStack
 from rl_service.cli.console import say
 from rl_service.reports.loading import FILES, load_settings
 from rl_service.reports.report import FOLDERS, MANIFEST, PAGE, Report
-from rl_service.runs.place import claimed, inside, readable
+from rl_service.runs.locations import inside
+from rl_service.runs.place import claimed, readable
 from rl_service.runs.store import without_password
 
 

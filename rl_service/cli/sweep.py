@@ -19,7 +19,8 @@ from rich.table import Column, Table
 from rl_service.cli.console import console, figures, headline, say, stop_on_signals
 from rl_service.errors import TrainingError
 from rl_service.jobs.files import load_job, names_file, parse_overrides
-from rl_service.runs.place import claimed, destination, inside, is_uri
+from rl_service.runs.locations import destination, inside, is_uri
+from rl_service.runs.place import claimed
 from rl_service.sweeps.grid import Grid, parse_grid
 
 if TYPE_CHECKING:

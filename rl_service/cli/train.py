@@ -11,8 +11,9 @@ from rl_service.errors import InputError
 from rl_service.jobs.files import load_job
 from rl_service.jobs.schema import SWEEP_KEYS, Job
 from rl_service.runs.directory import RunDirectory
+from rl_service.runs.locations import destination
 from rl_service.runs.metrics import Row, evaluation_in
-from rl_service.runs.place import claimed, destination
+from rl_service.runs.place import claimed
 
 if TYPE_CHECKING:
     from rl_service.jobs.plan import Plan

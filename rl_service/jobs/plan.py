@@ -1,7 +1,6 @@
 """From a job as the user wrote it to a plan with every setting decided. Whatever cannot run is refused here."""
 
 from collections.abc import Mapping
-from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,21 +8,19 @@ from typing import Any
 import psutil
 import torch
 
-from rl_service.envs import TASKS, EnvMaker
 from rl_service.errors import InputError
 from rl_service.jobs.presets import preset_settings
 from rl_service.jobs.schema import Evaluation, Job, TeamJob
+from rl_service.jobs.stage import Stage, algorithm_of, saved_actor, scripted_actors, set_stage
 from rl_service.policies import METHODS, method_class, method_name
 from rl_service.policies.actors import Actor
 from rl_service.policies.method import Method, OffPolicySettings
 from rl_service.saved_policy import load_policy
-from rl_service.specs import EnvSpec, TeamSpec
-from rl_service.training.evaluation import Evaluator
+from rl_service.specs import TeamSpec
 from rl_service.training.randomness import Purpose, TorchRandomness, stream
 from rl_service.training.replay import bytes_per_step
 from rl_service.training.rollout import example_fragment
-from rl_service.training.scripts import scripted_actor
-from rl_service.training.teams import Team, arrange_teams
+from rl_service.training.teams import Team
 
 DEFAULT_REPLAY_BYTES = 2 * 10**9
 PERIODIC_EPISODES = 100
@@ -50,24 +47,6 @@ class Learning:
 
 
 @dataclass(frozen=True)
-class Stage:
-    """The environment of a job, and the teams in it. The first team is the one that results speak of."""
-
-    make_env: EnvMaker
-    spec: EnvSpec
-    teams: list[Team]
-    evaluation_copies: int
-
-    @property
-    def task(self) -> str:
-        """The built-in task's name, or `outside`."""
-        return self.make_env.env if isinstance(self.make_env.env, str) and self.make_env.env in TASKS else "outside"
-
-    def evaluator(self, seed: int) -> Evaluator:
-        return Evaluator(self.make_env, self.teams, self.evaluation_copies, seed)
-
-
-@dataclass(frozen=True)
 class Plan:
     job: Job  # resolved: planning it again gives the same plan
     stage: Stage
@@ -86,38 +65,6 @@ class Plan:
         return self.learning[self.stage.teams[0].name].settings
 
 
-def set_stage(job: Job) -> Stage:
-    wanted = {name: team.agents for name, team in job.teams.items()}
-    make_env = EnvMaker(job.env, job.env_config, wanted, job.team_reward, job.episode_limit).resolved()
-    with closing(make_env(1, 0)) as env:
-        teams = arrange_teams(env.spec, wanted)
-    leading = [team for team in teams if _algorithm_of(job, team) == method_name(job.algorithm)]
-    if not leading:
-        raise InputError(f"teams: no team is left to learn with the job's algorithm, {job.algorithm}")
-    return Stage(make_env, env.spec, sorted(teams, key=lambda team: team is not leading[0]), env.evaluation_copies)
-
-
-def scripted_actors(job: Job, stage: Stage) -> dict[str, Actor]:
-    scripts = {team.name: (team.spec, _entry(job, team).script) for team in stage.teams}
-    return {name: scripted_actor(spec, s, f"teams.{name}.script") for name, (spec, s) in scripts.items() if s}
-
-
-def saved_actor(actors: Mapping[str, Actor], team: Team, origin: str) -> Actor:
-    """The saved actor that fits `team`."""
-    for actor in actors.values():
-        if actor.spec.agents == team.spec.agents:
-            for agent, saved in actor.spec.codecs.items():
-                wanted = team.spec.codecs[agent]
-                if (saved.observation_size, saved.action_space) != (wanted.observation_size, wanted.action_space):
-                    raise InputError(
-                        f"{origin}: agent '{agent}' was trained on {saved.observation_size} observed values and "
-                        f"{saved.action_space}, but here it has {wanted.observation_size} and {wanted.action_space}"
-                    )
-            return actor
-    saved_teams = "; ".join(", ".join(actor.spec.agents) for actor in actors.values())
-    raise InputError(f"{origin}: the policy acts for {saved_teams}, but the team is {', '.join(team.spec.agents)}")
-
-
 def make_plan(requested: Mapping[str, Any]) -> Plan:
     job = Job.parse(requested)
     algorithm, stage = method_name(job.algorithm), set_stage(job)
@@ -126,7 +73,7 @@ def make_plan(requested: Mapping[str, Any]) -> Plan:
     learning = _plan_learning(job, stage, steps)
     frozen, entries = {}, dict(job.teams)
     for team in stage.teams:
-        entry = _entry(job, team)
+        entry = job.team(team.name)
         if entry.policy:
             frozen[team.name] = saved_actor(load_policy(entry.policy).actors, team, f"teams.{team.name}.policy")
             entries[team.name] = TeamJob(agents=entry.agents, policy=str(Path(entry.policy).expanduser().resolve()))
@@ -179,25 +126,12 @@ def fitting_algorithms(spec: TeamSpec) -> list[str]:
     return [name for name in METHODS if spec.action_kind in method_class(name).action_kinds]
 
 
-def _entry(job: Job, team: Team) -> TeamJob:
-    return job.teams.get(team.name) or TeamJob()
-
-
-def _algorithm_of(job: Job, team: Team) -> str | None:
-    entry = _entry(job, team)
-    if entry.policy or entry.script:
-        return None
-    return (
-        method_name(entry.algorithm, f"teams.{team.name}.algorithm") if entry.algorithm else method_name(job.algorithm)
-    )
-
-
 def _dump(settings: Any) -> dict[str, Any]:
     return dict(sorted(settings.model_dump(mode="json").items()))
 
 
 def _plan_learning(job: Job, stage: Stage, steps: int) -> dict[str, Learning]:
-    algorithms = [(team, algorithm) for team in stage.teams if (algorithm := _algorithm_of(job, team))]
+    algorithms = [(team, algorithm) for team in stage.teams if (algorithm := algorithm_of(job, team))]
     alone = [_learning(job, stage, team, algorithm, {"schedule_steps": steps}, {}) for team, algorithm in algorithms]
     if len(alone) == 1:
         return {alone[0].team.name: alone[0]}
@@ -219,7 +153,7 @@ def _learning(
             f"algorithm: {algorithm} needs {kind.action_kinds[0]} actions, but agent '{team.spec.agents[0]}' has "
             f"{team.spec.action_kind} ones; use one of {', '.join(fitting_algorithms(team.spec))}"
         )
-    own_keys = _entry(job, team).training
+    own_keys = job.team(team.name).training
     section = f"teams.{team.name}.training" if own_keys else "training"
     given = (job.training if algorithm == method_name(job.algorithm) else {}) | own_keys
     for key in shared.keys() & given.keys():

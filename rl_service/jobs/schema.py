@@ -99,6 +99,10 @@ class Job(Settings):
                 values["teams"] = {name: TeamJob.parse(team or {}, f"teams.{name}") for name, team in teams.items()}
         return super().parse(values, section)
 
+    def team(self, name: str) -> TeamJob:
+        """A team that the job does not name has the defaults."""
+        return self.teams.get(name) or TeamJob()
+
     def as_data(self) -> dict[str, Any]:
         """Plain data that `parse` reads back. A factory passed from Python is named, as well as it can be."""
         data = self.model_dump(mode="json", fallback=_reference)

@@ -11,8 +11,8 @@ import numpy as np
 
 from rl_service.errors import InputError
 from rl_service.jobs.files import flattened, merged
-from rl_service.jobs.plan import Stage, saved_actor, scripted_actors, set_stage
 from rl_service.jobs.schema import Job
+from rl_service.jobs.stage import Stage, saved_actor, scripted_actors, set_stage
 from rl_service.policies.actors import Actor, Mode
 from rl_service.runs.directory import RunDirectory
 from rl_service.saved_policy import load_policy

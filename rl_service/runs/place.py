@@ -1,8 +1,6 @@
 """Where results live: a directory, or a storage URI with a local working copy. One process owns it at a time."""
 
 import logging
-import os
-import re
 import shutil
 import tempfile
 import threading
@@ -10,14 +8,14 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from rl_service.errors import InputError, TrainingError
 from rl_service.files import RESULT
-from rl_service.runs.store import sqlite_file, tracking_uri, without_password
+from rl_service.runs.locations import is_uri, local_path
+from rl_service.runs.store import without_password
 
 LOCK = ".lock"
 HEARTBEAT_SECONDS, LEASE_SECONDS, OUTAGE_SECONDS = 3, 10, 600
@@ -25,54 +23,6 @@ HEARTBEAT_SECONDS, LEASE_SECONDS, OUTAGE_SECONDS = 3, 10, 600
 Wanted = Callable[[str], bool]  # of a file's path inside the place
 
 log = logging.getLogger("rl_service")
-
-
-def is_uri(location: str) -> bool:
-    return "://" in location and not location.startswith("file://")
-
-
-def local_path(location: str) -> Path:
-    return Path(location.removeprefix("file://")).expanduser()
-
-
-def inside(location: str, *names: str) -> str:
-    """A place within another. A URI keeps its query, which may name the endpoint."""
-    base, mark, query = location.partition("?") if is_uri(location) else (location, "", "")
-    return "/".join([base.rstrip("/"), *names]) + mark + query
-
-
-def safe_name(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_.+-]+", "_", text).strip(".")[:60]
-
-
-def destination(out: str | None, *name_parts: str) -> tuple[str, str]:
-    """Where a command's results go, and the MLflow store that it logs to. Without `out`, a new folder in runs/."""
-    if "RAY_JOB_CONFIG_JSON_ENV_VAR" not in os.environ:
-        return out or _new_directory(*name_parts), tracking_uri()
-
-    def vanishes(path: Path | None) -> bool:
-        return path is not None and path.resolve().is_relative_to(Path.cwd().resolve())
-
-    temporary = "a Ray job's current directory is deleted when the job ends"
-    if not out or (not is_uri(out) and vanishes(local_path(out))):
-        raise InputError(f"--out: {temporary}; give an absolute path on a shared mount, or a storage URI")
-    uri = tracking_uri(Path() if is_uri(out) else local_path(out).parent)
-    if vanishes(sqlite_file(uri)):
-        raise InputError(f"MLFLOW_TRACKING_URI: {temporary}; name a tracking server, or a database outside it")
-    return out, uri
-
-
-def _new_directory(*name_parts: str) -> str:
-    stem = "-".join([*map(safe_name, name_parts), time.strftime("%Y%m%d-%H%M%S")])
-    for attempt in count(1):
-        path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
-        with suppress(FileExistsError):
-            path.parent.mkdir(exist_ok=True)
-            path.mkdir()
-            break
-        if not path.parent.is_dir():
-            raise InputError("runs is not a directory; choose a place with --out")
-    return str(path)
 
 
 class Place:

@@ -12,7 +12,6 @@ from filelock import FileLock
 SQLITE = "sqlite:///"
 EXPERIMENT = "rl-service"
 MLFLOW_DEFAULTS = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",  # or the server fetches a price list from the internet
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # the tracker tries again by itself, without holding anything up
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",

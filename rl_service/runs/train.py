@@ -16,8 +16,9 @@ from rl_service.jobs.plan import Plan, make_plan
 from rl_service.rllib.algorithm import MethodAlgorithm
 from rl_service.rllib.algorithms import algorithm_classes
 from rl_service.runs.directory import RunDirectory
+from rl_service.runs.locations import is_uri
 from rl_service.runs.metrics import Row, evaluation_in, read_rows, report_row
-from rl_service.runs.place import Place, is_uri
+from rl_service.runs.place import Place
 from rl_service.runs.tracking import Record, Tracker
 
 CHECKPOINT_SECONDS = 600  # between evaluations, no more work than this is ever at risk

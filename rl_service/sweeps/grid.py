@@ -18,7 +18,7 @@ from rl_service.errors import InputError, suggestion
 from rl_service.jobs.files import flattened, merged, nested
 from rl_service.jobs.schema import SWEEP_KEYS, Job
 from rl_service.policies import method_name
-from rl_service.runs.place import safe_name
+from rl_service.runs.locations import safe_name
 from rl_service.sweeps.space import Range, Search, parse_space
 
 CASES = "cases"  # the axis whose values are pieces of a job

@@ -11,8 +11,9 @@ from typing import Any
 
 from rl_service.errors import Interrupted
 from rl_service.files import IDENTITY, RESULT
+from rl_service.runs.locations import is_uri
 from rl_service.runs.metrics import Row
-from rl_service.runs.place import is_uri, readable
+from rl_service.runs.place import readable
 from rl_service.runs.tracking import CLOSING_SECONDS, Record, Tracker
 from rl_service.sweeps.directory import REPORT, SUMMARY, SweepDirectory
 from rl_service.sweeps.grid import Grid

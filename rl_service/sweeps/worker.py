@@ -12,8 +12,9 @@ from rl_service.errors import InputError, Interrupted, TrainingError
 from rl_service.files import METRICS, SWEEP, write_text
 from rl_service.jobs.plan import make_plan
 from rl_service.runs.directory import RunDirectory
+from rl_service.runs.locations import inside, is_uri
 from rl_service.runs.metrics import Row, evaluation_in, read_rows
-from rl_service.runs.place import Place, claimed, inside, is_uri
+from rl_service.runs.place import Place, claimed
 from rl_service.runs.train import Run
 from rl_service.sweeps.tracking import Family
 from rl_service.sweeps.trial import Outcome, Trial
