@@ -1,10 +1,11 @@
 PYTHON ?= python3.11
 BIN := .venv/bin
 DEMOS := demo-masac_lv demo-mrrc
+RESULTS := $(patsubst %/data,%,$(wildcard results/*/data))
 SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 
-.PHONY: install demo $(DEMOS) test lint smac
+.PHONY: install demo $(DEMOS) test lint results reproduce smac
 
 install: .venv/.installed
 
@@ -31,6 +32,15 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Redraws the published figures and tables from the CSV files beside them.
+results: install
+	for part in $(RESULTS); do $(BIN)/rl-service report $$part --out $$part || exit; done
+
+# Trains every published run again, in runs/results/. It resumes if it is stopped.
+reproduce: install
+	for job in results/*/*.yaml; do $(BIN)/rl-service sweep $$job --out runs/$${job%.yaml} || exit; done
+	for part in $(RESULTS); do $(BIN)/rl-service report runs/$$part || exit; done
 
 # The adapter to StarCraft II. The game itself is installed by hand: see docs/starcraft.md.
 smac: install
