@@ -114,6 +114,7 @@ def test_a_report_is_redrawn_from_its_own_data():
         ("MASAC-LV", "1", 1 / 3),
         ("MASAC-LV, noise=true", "0", 0.7),
     ]
+    assert read_csv("published/tables/relative.csv")[0]["reference"] == "MASAC-LV"  # though its variant did better
     assert [row["env_steps"] for row in read_csv("published/data/curves.csv")] == ["100", "200", "300"] * 5
 
     def contents(folder):

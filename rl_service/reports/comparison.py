@@ -78,7 +78,8 @@ class Task:
 
     @property
     def reference(self) -> Entry:
-        own = (entry for name in REFERENCES for entry in self.ranked if entry.setting.job["algorithm"] == name)
+        variants_last = sorted(self.ranked, key=lambda entry: entry.setting.is_variant)  # or a control could be it
+        own = (entry for name in REFERENCES for entry in variants_last if entry.setting.job["algorithm"] == name)
         return next(own, self.ranked[0])
 
     @cached_property

@@ -13,7 +13,7 @@ from rl_service.reports.statistics import RESAMPLES, Estimate, first_crossing, r
 
 AVERAGE_NAMES = {"mean": "Mean", "median": "Median", "iqm": "IQM"}
 BOOTSTRAP = f"Brackets hold 95% percentile bootstrap intervals over seeds ({RESAMPLES:,} resamples)."
-REFERENCE = "The reference is MASAC-LV, else MRRC, at its best setting; without either, the best mean."
+REFERENCE = "The reference is MASAC-LV, else MRRC, at its best setting, variants aside; without either, the best mean."
 
 
 def make_tables(tasks: Sequence[Task], threshold: float | None) -> dict[str, Table]:
