@@ -120,6 +120,12 @@ def test_a_run_that_kept_no_checkpoint_is_extended_to_the_same_result():
     np.testing.assert_equal(final_state("dropped")["learner"], final_state("kept")["learner"])
 
 
+def test_the_clock_starts_with_the_command_and_not_with_its_process(monkeypatch):
+    monkeypatch.setattr("psutil.Process.create_time", lambda _: 0.0)  # as after `exec` in an old shell
+    succeeds(*VDN, "steps=100", "--out", "run")
+    assert json.loads(Path("run/result.json").read_text())["wall_seconds"] < 10**6
+
+
 def test_a_directory_of_other_files_is_left_alone():
     Path("job.yaml").write_text("mine")
     assert "is not a run" in refusal(*VDN, "--out", ".")

@@ -1,9 +1,9 @@
 """`rl-service train`"""
 
 import gc
+import time
 from typing import TYPE_CHECKING
 
-import psutil
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from rl_service.cli.console import console, figures, headline, say, stop_on_signals
@@ -47,6 +47,7 @@ class TrainingProgress:
 
 
 def train_command(arguments: list[str], out: str | None) -> None:
+    launched = time.time() - time.process_time()  # the process may be far older, if a script ended with `exec`
     requested = load_job(arguments)
     for key in sorted(requested.keys() & set(SWEEP_KEYS)):
         raise InputError(f"'{key}' is a key of sweeps: use `rl-service sweep`, or `seed` for one run")
@@ -70,7 +71,6 @@ def train_command(arguments: list[str], out: str | None) -> None:
             say(f"Training {job['algorithm']} on {job['env']} for {plan.steps:,} steps in {place.name}{resumed}")
             progress.start(plan, env_steps)
 
-        launched = psutil.Process().create_time()
         run = Run(requested, plan, place, tracking_uri, launched, on_start=start, on_report=progress.report)
         with progress.bar:
             result = run.complete()
