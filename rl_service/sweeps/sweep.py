@@ -97,7 +97,7 @@ class Sweep:
     def next_trial(self) -> Trial | None:
         if self.stop.is_set() or not self._fill_queue():
             return None
-        self._tracker.tried.wait(CLOSING_SECONDS)  # or two children might each create the parent run
+        self._await_parent()
         trial = self.queue.popleft()
         self.active[trial.path] = trial
         return trial
@@ -113,6 +113,10 @@ class Sweep:
         elif outcome.status == "failed":
             log.info("[%d/%d] %s failed: %s", self.done + 1, self.total, trial_name(trial.entry), outcome.error)
         self._record(trial, outcome)
+
+    def _await_parent(self) -> None:
+        """Or a child would race the parent's tracker to open the store, and to create the parent run."""
+        self._tracker.tried.wait(CLOSING_SECONDS)
 
     def _record(self, trial: Trial, outcome: Outcome) -> None:
         self.outcomes[trial.path] = outcome
@@ -152,6 +156,7 @@ class Sweep:
         """Trials that ended while MLflow was down, or whose worker died, are brought up to date from their files."""
         begun = {path: self.directory.entries[path] for path in self._read(IDENTITY)}
         final_steps = {path: result["env_steps"] for path, result in self._read(RESULT).items()}
+        self._await_parent()
         try:
             behind = self.family.behind(begun, final_steps)
         except Exception:  # MLflow is down; the parent's tracker says so, and the next command tries again
