@@ -133,6 +133,14 @@ def test_a_report_is_redrawn_from_its_own_data():
     assert "curves.csv is damaged" in refusal("report", "published")
 
 
+@pytest.mark.parametrize("name", ["settings.json", "curves.csv", "finals.csv"])
+def test_a_report_leaves_a_users_own_data_alone(name):
+    Path("data").mkdir()
+    Path("data", name).write_text("{}")
+    assert name in refusal("report", write_sweep("s", ({}, [0.5])), "--out", ".")
+    assert Path("data", name).read_text() == "{}"
+
+
 def test_a_report_among_runs_does_not_bring_back_deleted_ones():
     for seed in (0, 1):
         write_run(f"runs/{seed}", {}, seed, 0.5)

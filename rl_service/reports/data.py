@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from rl_service.errors import InputError
 from rl_service.files import FORMAT
 from rl_service.reports.comparison import Task
 from rl_service.reports.formats import to_csv
@@ -36,6 +37,13 @@ def data_files(tasks: Sequence[Task]) -> dict[str, str]:
         CURVES: to_csv(curves),
         FINALS: to_csv(finals),
     }
+
+
+def check_replaceable(report: Path) -> None:
+    """Many projects have a data/ folder of their own."""
+    for name in (CURVES, FINALS):
+        if not read_identity(report / SETTINGS) and (report / name).exists():
+            raise InputError(f"--out: its {name} is not a report's; choose another directory")
 
 
 def read_data(report: Path) -> Iterator[tuple[Setting, int, Run]]:

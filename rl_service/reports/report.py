@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from rl_service import __version__
 from rl_service.files import FORMAT, write_json, write_text
 from rl_service.reports.comparison import compare
-from rl_service.reports.data import DATA, data_files
+from rl_service.reports.data import DATA, check_replaceable, data_files
 from rl_service.reports.figures import write_figures
 from rl_service.reports.formats import to_csv, to_latex, to_markdown
 from rl_service.reports.loading import load_settings
@@ -32,6 +32,7 @@ class Report:
         self.conditions = list(conditions(settings, self.tasks))
 
     def write(self, out: Path) -> Path:
+        check_replaceable(out)
         earlier = (read_identity(out / MANIFEST) or {}).get("files", [])
         for folder in FOLDERS:
             (out / folder).mkdir(parents=True, exist_ok=True)
