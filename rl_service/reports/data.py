@@ -41,8 +41,10 @@ def data_files(tasks: Sequence[Task]) -> dict[str, str]:
 
 def check_replaceable(report: Path) -> None:
     """Many projects have a data/ folder of their own."""
+    if read_identity(report / SETTINGS):  # which refuses a settings.json that is not ours
+        return
     for name in (CURVES, FINALS):
-        if not read_identity(report / SETTINGS) and (report / name).exists():
+        if (report / name).exists():
             raise InputError(f"--out: its {name} is not a report's; choose another directory")
 
 
