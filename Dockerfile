@@ -1,5 +1,5 @@
 # One image for Ray's nodes and the MLflow server. PyPI's PyTorch brings CUDA with it, so it serves GPU nodes too.
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 
 # The whole context is mounted, because rl_service/ links to envs/, policies/ and tune_jobs/ beside it.
 RUN --mount=type=bind,target=/source,rw --mount=type=cache,target=/root/.cache/pip \

@@ -1,5 +1,8 @@
-PYTHON ?= python3.11
+VERSION := $(shell cat .python-version)
+PYTHON ?= $(VERSION)
 BIN := .venv/bin
+UV := .uv/bin/uv
+INSTALL := $(UV) pip install --quiet --python .venv --compile-bytecode
 DEMOS := demo-masac_lv demo-mrrc
 RESULTS := $(patsubst %/data,%,$(wildcard results/*/data))
 SHELL := bash
@@ -7,13 +10,21 @@ SHELL := bash
 
 .PHONY: install demo $(DEMOS) test lint results reproduce smac
 
-install: .venv/.installed
+install: .venv/.installed-$(VERSION)
 
-# PyTorch goes first and alone, so that a build of it that pip has been pointed to is the one that stays.
-.venv/.installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt $$(grep ^torch== constraints.txt)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+# Any Python can install uv. It is run from / because pyenv, here, would insist on the version that may be missing.
+$(UV):
+	cd / && python3 -m venv --clear "$(CURDIR)/.uv"
+	.uv/bin/pip install --quiet --disable-pip-version-check uv
+
+# uv finds this Python, or else downloads it. A .venv that another version made is replaced.
+.venv/.python-$(VERSION): | $(UV)
+	$(UV) venv --quiet --clear --python $(PYTHON) .venv
+	touch $@
+
+.venv/.installed-$(VERSION): .venv/.python-$(VERSION) pyproject.toml constraints.txt | $(UV)
+	@echo "Installing into .venv"
+	$(INSTALL) --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
 demo: install
@@ -44,5 +55,5 @@ reproduce: install
 
 # The adapter to StarCraft II. The game itself is installed by hand: see docs/starcraft.md.
 smac: install
-	$(BIN)/pip install --constraint constraints.txt --editable '.[smac]'
-	$(BIN)/pip install --no-deps pysc2==4.0.0 git+https://github.com/oxwhirl/smac@d6aab33f76abc3849c50463a8592a84f59a5ef84
+	$(INSTALL) --constraint constraints.txt --editable '.[smac]'
+	$(INSTALL) --no-deps pysc2==4.0.0 git+https://github.com/oxwhirl/smac@d6aab33f76abc3849c50463a8592a84f59a5ef84

@@ -44,7 +44,7 @@ class Server:
     def __init__(self, name: str, port: int, command: list[str], **options: Any) -> None:
         self.name, self.port, self.command, self.options = name, port, command, options
 
-    def __enter__(self) -> "Server":
+    def __enter__(self) -> Server:
         self.process = psutil.Popen(self.command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **self.options)
         wait_for(lambda: socket.create_connection(("127.0.0.1", self.port))).close()
         return self

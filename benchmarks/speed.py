@@ -9,7 +9,6 @@ import json
 import os
 import subprocess
 import sys
-import venv
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,6 +17,8 @@ from tables import print_row
 from workloads import BY_HAND, WORKLOADS
 
 HERE = Path(__file__).resolve().parent
+UV = HERE.parent / ".uv" / "bin" / "uv"  # from `make install`
+PEER_PYTHON = "3.11"  # which all of them support
 TORCH = "torch==2.13.0"
 PEERS = {  # each one's label, and what its virtual environment holds; with nothing, it runs in ours
     "benchmarl": ("BenchMARL 1.5.2", ["benchmarl==1.5.2", "torchrl==0.11.1", "vmas==1.5.2", TORCH]),
@@ -46,8 +47,8 @@ def python_with(requirements: list[str], home: Path) -> Path:
     python, installed = home / "bin" / "python", home / "installed.txt"
     if not installed.exists() or installed.read_text().split() != requirements:
         print(f"Installing {' '.join(requirements)} in {home}", file=sys.stderr)
-        venv.create(home, symlinks=True, with_pip=True)
-        run(python, "-m", "pip", "install", "--no-compile", *requirements)
+        run(UV, "venv", "--clear", "--python", PEER_PYTHON, home)
+        run(UV, "pip", "install", "--compile-bytecode", "--python", python, *requirements)
         installed.write_text("\n".join(requirements))
     return python
 

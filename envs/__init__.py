@@ -39,7 +39,7 @@ class EnvMaker:
     factory: Callable[..., Any] | None = None  # what an outside `env` stands for; it travels to remote runners
     drawn: bool = False  # its frames will be asked for
 
-    def resolved(self) -> "EnvMaker":
+    def resolved(self) -> EnvMaker:
         """A built-in task under its proper name, with all its settings; an outside one with its factory and teams."""
         if self.factory:
             return self

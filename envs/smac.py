@@ -60,7 +60,7 @@ class GameProcess:
     def answer(self) -> Any:
         try:
             return self.connection.recv()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             self._end()
             self.log.seek(0)
             last_line = self.log.read().strip().rpartition("\n")[2]

@@ -41,7 +41,7 @@ def method_name(name: Any, key: str = "algorithm") -> str:
     return PAPER_NAMES.get(known, known) if known else name
 
 
-def method_class(name: str) -> type["Method"]:
+def method_class(name: str) -> type[Method]:
     from rl_service.policies.method import Method  # torch is slow to import
 
     name = method_name(name)

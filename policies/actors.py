@@ -51,7 +51,7 @@ class Actor(Repeatable):
     """
 
     Settings: ClassVar[type[Settings]] = Settings  # those of the method's settings that are saved with the weights
-    kinds: ClassVar[dict[str, type["Actor"]]] = {}  # by class name, which saved policies record
+    kinds: ClassVar[dict[str, type[Actor]]] = {}  # by class name, which saved policies record
     stochastic: ClassVar[bool] = False
     decentralised = True  # whether each agent's action rests on its own observations alone
     exploration: Tensor

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import model_validator
@@ -14,8 +14,6 @@ from rl_service.policies.maths.returns import expectile_loss, lambda_returns, ma
 from rl_service.settings import Settings, setting
 from rl_service.specs import TeamSpec
 from rl_service.trajectory import Trajectory
-
-AnyModule = TypeVar("AnyModule", bound=nn.Module)
 
 
 class MethodSettings(Settings):
@@ -68,7 +66,7 @@ class OffPolicySettings(MethodSettings):
         return self
 
     @property
-    def sampling(self) -> "Sampling":
+    def sampling(self) -> Sampling:
         return Sampling(self.batch_size)
 
     @property
@@ -85,7 +83,7 @@ class WindowSettings(OffPolicySettings):
     td_lambda: float = setting(0.6, "λ of the TD(λ) targets", ge=0, le=1)
 
     @property
-    def sampling(self) -> "Sampling":
+    def sampling(self) -> Sampling:
         return Sampling(self.batch_size, self.window, self.burn_in, self.whole_episodes)
 
 
@@ -147,7 +145,7 @@ class Method(Repeatable):
             actor: Actor = self.actor
             actor.exploration.fill_(ramp(s.exploration_start, s.exploration_end, env_steps / s.exploration_steps))
 
-    def target_of(self, module: AnyModule) -> AnyModule:
+    def target_of[AnyModule: nn.Module](self, module: AnyModule) -> AnyModule:
         """A slowly moving copy. Keep it as an attribute, so that it is checkpointed."""
         target = deepcopy(module).requires_grad_(False)
         self._target_parameters += target.parameters()

@@ -1,13 +1,16 @@
 """Installed outside the checkout, beside a user's own `envs` package, the command trains."""
 
 import os
+import runpy
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
+import setuptools  # noqa: F401  (before a test changes the version that it would see)
 from support import TESTS
 
 OWN_ENVIRONMENT = "from toys import Signal as make\n"
@@ -16,7 +19,7 @@ OWN_ENVIRONMENT = "from toys import Signal as make\n"
 def run(*command, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    return done
 
 
 @pytest.fixture
@@ -60,18 +63,29 @@ def test_installs_and_trains(origin, source, tmp_path):
     (project / "envs/__init__.py").write_text(OWN_ENVIRONMENT)
     shutil.copy(TESTS / "toys.py", project)
     options = {"cwd": project, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
-    assert str(tmp_path / "site") in run(
-        sys.executable, "-c", "import rl_service; print(rl_service.__file__)", **options
-    )
-    job = ["demo_mrrc"] if origin == "wheel" else ["algorithm=mappo", "env=envs:make"]
-    run(
-        tmp_path / "site/bin/rl-service",
-        "train",
-        *job,
-        "steps=3000",
-        "evaluation.episodes=2",
-        "--out",
-        "run",
-        **options,
-    )
+    found = run(sys.executable, "-c", "import rl_service; print(rl_service.__file__)", **options)
+    assert str(tmp_path / "site") in found.stdout
+    command = tmp_path / "site/bin/rl-service"
+    job = ["demo_mrrc"] if origin == "wheel" else ["algorithm=masac_lv", "env=envs:make"]
+    run(command, "train", *job, "steps=3000", "evaluation.episodes=2", "--out", "run", **options)
     assert (project / "run/result.json").exists()
+    exported = run(command, "export", "run", "--out", "policy.onnx", **options)
+    assert (exported.stdout.count("\n"), exported.stderr) == (4, "")
+
+
+def test_every_file_names_the_same_python():
+    version = (TESTS.parent / ".python-version").read_text().strip()
+    assert version == "{}.{}".format(*sys.version_info)
+    project = tomllib.loads((TESTS.parent / "pyproject.toml").read_text())
+    assert (project["project"]["requires-python"], project["tool"]["mypy"]["python_version"]) == (
+        f"=={version}.*",
+        version,
+    )
+    for name, text in {"Dockerfile": "python:{}-", "README.md": "Python {}", "setup.py": "Python {}"}.items():
+        assert text.format(version) in (TESTS.parent / name).read_text()
+
+
+def test_a_newer_python_is_told_why_it_cannot_install(monkeypatch):
+    monkeypatch.setattr(sys, "version_info", (3, sys.version_info.minor + 1))
+    with pytest.raises(SystemExit, match="Ray has no build"):
+        runpy.run_path(TESTS.parent / "setup.py")

@@ -37,7 +37,7 @@ def outside_teams(factory: Factory, config: Mapping[str, Any], wanted: Teams) ->
             return divide_agents(env, wanted)
 
 
-def build_outside(maker: "EnvMaker", copies: int, seed: Seed) -> Guarded:
+def build_outside(maker: EnvMaker, copies: int, seed: Seed) -> Guarded:
     factory, config = maker.factory, maker.config
     assert factory
     with building():

@@ -163,7 +163,7 @@ class Adapter(BatchedEnv):
 def _number(agent: Any, reward: Any) -> float:
     try:
         return reward.item() if isinstance(reward, np.ndarray) else float(reward)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"the reward of agent '{agent}' should be one number, not {reprlib.repr(reward)}") from None
 
 

@@ -31,7 +31,7 @@ def fault(step: int, problem: str) -> TrainingError:
 def building() -> Iterator[None]:
     try:
         yield
-    except (InputError, TrainingError):
+    except InputError, TrainingError:
         raise
     except Exception as error:
         raise InputError(f"env, env_config: the environment could not be built: {described(error)}") from error

@@ -1,11 +1,15 @@
 """`rl-service export`"""
 
+import sys
+
 from rl_service.cli.outputs import output_file
 from rl_service.runs.place import readable
 
 
 def export_command(run: str, out: str, best: bool) -> None:
     path = output_file("--out", out, [".onnx"])
+    # torch's exporter imports this GPU compiler if it can, has no use for it, and it prints its leaks at exit.
+    sys.modules.setdefault("triton", None)  # type: ignore[arg-type]
     from rl_service.saved_policy import load_policy
 
     with readable(run) as directory:

@@ -34,7 +34,7 @@ MAX_LINES = 50  # of settings; the rest are in summary.csv
 class SweepProgress:
     """A table of the running trials on a terminal; a line a minute in a log."""
 
-    def __init__(self, sweep: "Sweep") -> None:
+    def __init__(self, sweep: Sweep) -> None:
         self.sweep = sweep
         self.live = Live(console=console, auto_refresh=False, transient=True)
         self.started = self.shown = time.monotonic()
@@ -102,7 +102,7 @@ def sweep_command(arguments: list[str], out: str | None, dry_run: bool) -> None:
         raise TrainingError(f"{len(failures)} of {sweep.total:,} trials failed; run it again to retry them:{lines}")
 
 
-def _print_costs(grid: Grid, plans: Sequence[Sequence["Planned"]], disk: int) -> None:
+def _print_costs(grid: Grid, plans: Sequence[Sequence[Planned]], disk: int) -> None:
     steps = [own[0].job["steps"] for own in plans]
     memory = [max(planned.replay_bytes for planned in own) / 1e9 for own in plans]
     rows = zip(grid.cells, steps, memory, strict=True)
@@ -115,7 +115,7 @@ def _print_costs(grid: Grid, plans: Sequence[Sequence["Planned"]], disk: int) ->
     print(f"Disk: {disk / 1e9:,.1f} GB for the checkpoints that finished trials keep")
 
 
-def _print_results(sweep: "Sweep", metric: str) -> None:
+def _print_results(sweep: Sweep, metric: str) -> None:
     by_label = defaultdict(list)
     for path, entry in sweep.directory.entries.items():
         if entry["role"] != "search" and (outcome := sweep.outcomes.get(path)):

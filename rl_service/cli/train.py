@@ -35,7 +35,7 @@ class TrainingProgress:
         )
         self.task = self.bar.add_task("", visible=False)
 
-    def start(self, plan: "Plan", env_steps: int) -> None:
+    def start(self, plan: Plan, env_steps: int) -> None:
         self.steps = plan.steps
         self.bar.reset(self.task, total=plan.steps, completed=env_steps, visible=True)
 
@@ -65,7 +65,7 @@ def train_command(arguments: list[str], out: str | None) -> None:
         gc.freeze()  # what imports made need never be scanned again
         progress = TrainingProgress()
 
-        def start(plan: "Plan", env_steps: int) -> None:
+        def start(plan: Plan, env_steps: int) -> None:
             stop_on_signals(run.stop)  # only now: Ray sets its own handlers as it starts
             resumed = f", from step {env_steps:,}" if env_steps else ""
             say(f"Training {job['algorithm']} on {job['env']} for {plan.steps:,} steps in {place.name}{resumed}")

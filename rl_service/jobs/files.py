@@ -1,7 +1,6 @@
 """Job files and KEY=VALUE overrides, as nested dictionaries."""
 
 import io
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -85,7 +84,7 @@ def read_job(path: Path, extended_by: Sequence[Path] = ()) -> dict[str, Any]:
 
 
 def names_file(argument: str) -> bool:
-    return "=" not in argument or os.path.isfile(argument)  # noqa: PTH113  (Path.is_file raises on a long name)
+    return "=" not in argument or Path(argument).is_file()
 
 
 def load_job(arguments: Sequence[str]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -24,8 +24,6 @@ TASK_METRICS = ("success_rate", "captures", "win_rate")
 REFERENCES = ("masac_lv", "mrrc")  # each paper compares the rest with its own method
 DEFAULT_PROGRESS = 0.9
 ALL_PAIRS_UP_TO = 10
-
-Item = TypeVar("Item")
 
 
 def default_metric(metrics: Sequence[str]) -> str:
@@ -117,7 +115,7 @@ class Task:
         return dict(sorted(series.items()))
 
 
-def grouped(items: Iterable[Item], by: Callable[[Item], Any]) -> list[list[Item]]:
+def grouped[Item](items: Iterable[Item], by: Callable[[Item], Any]) -> list[list[Item]]:
     groups = defaultdict(list)
     for item in items:
         groups[as_key(by(item))].append(item)

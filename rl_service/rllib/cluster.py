@@ -5,7 +5,6 @@ import logging
 import os
 import secrets
 import site
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -53,9 +52,8 @@ def start_ray(cpus: int = 0) -> None:
     real_home = str(Path.home())
     os.environ.update(private_environment(Path(home.name)))
     ray_constants.ENABLE_RAY_CLUSTER = False  # read when Ray was imported
-    cores = int(ray._private.utils.get_num_cpus())
-    if sys.platform == "linux":  # Ray would count the cores that taskset or Slurm withholds
-        cores = min(cores, len(os.sched_getaffinity(0)))
+    # Ray alone would count the cores that taskset or Slurm withholds.
+    cores = min(int(ray._private.utils.get_num_cpus()), os.process_cpu_count() or 1)
     try:
         ray.init(
             address="local",

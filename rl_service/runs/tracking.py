@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ class Record:
     params: Mapping[str, Any]
     tags: Mapping[str, Any]  # unlike params, these may change
     rows: Callable[[], Sequence[Row]] = list
-    parent: "Record | None" = None
+    parent: Record | None = None
     status: str = "RUNNING"
     summary: Mapping[str, float] = field(default_factory=dict)  # final figures, with their `env_steps`
     artifacts: Sequence[Path] = ()
@@ -102,8 +103,8 @@ class Tracker:
 
         params = {_key(key): str(value)[:6000] for key, value in self.record.params.items()}
         missing = [Param(key, value) for key, value in params.items() if key not in run.data.params]
-        for start in range(0, len(missing), MAX_PARAMS):
-            self._client.log_batch(run.info.run_id, params=missing[start : start + MAX_PARAMS])
+        for batch in batched(missing, MAX_PARAMS, strict=False):
+            self._client.log_batch(run.info.run_id, params=list(batch))
         versions = {f"version.{name}": version(name) for name in PACKAGES} | {
             "version.python": platform.python_version()
         }
@@ -125,7 +126,7 @@ def _find_or_create(client: Any, experiment: str, record: Record) -> Any:
 def _batches(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
     """Whole rows, so that the server's last `env_steps` says exactly how far it has got."""
     size = max(MAX_METRICS // max(map(len, rows), default=1), 1)
-    return (rows[start : start + size] for start in range(0, len(rows), size))
+    return batched(rows, size, strict=False)
 
 
 def _metrics(row: Mapping[str, float]) -> list[Any]:

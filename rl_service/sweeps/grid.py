@@ -37,7 +37,7 @@ class Cell:
     label: str
     folder: str = ""
 
-    def at(self, point: Mapping[str, Any]) -> "Cell":
+    def at(self, point: Mapping[str, Any]) -> Cell:
         """The cell with a value for each key of its space."""
         changes = layered(*(nested(key, value) for key, value in point.items()))
         rounded = {key: float(f"{v:.3g}") if isinstance(v, float) else v for key, v in flattened(changes).items()}

@@ -77,7 +77,7 @@ class Sweep:
         named = {f"{trial_name(self.directory.entries[path])} ({path})": error for path, error in failed.items()}
         return named | {label: error for study in self.studies for label, error in study.refused.items()}
 
-    def complete(self, execute: Callable[["Sweep"], None]) -> None:
+    def complete(self, execute: Callable[[Sweep], None]) -> None:
         """`execute` runs each `next_trial` and calls `finish`, until there is none and none is `active`."""
         tracker = self._tracker = Tracker(self.family.uri, self.family.parent)
         try:

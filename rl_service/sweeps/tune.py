@@ -82,7 +82,7 @@ class TrialActor(tune.Trainable):
 class Offers(tune.search.Searcher):
     """Gives Tune the sweep's trials, one by one as it has room."""
 
-    def __init__(self, sweep: "Sweep", nodes: Sequence[Bundle]) -> None:
+    def __init__(self, sweep: Sweep, nodes: Sequence[Bundle]) -> None:
         super().__init__()
         self.sweep, self.nodes, self.least_memory = sweep, nodes, least_memory(nodes)
 
@@ -116,7 +116,7 @@ class Forgetful(tune.schedulers.FIFOScheduler):
 class Events(TrialProgressCallback):
     """Tells the sweep what Tune sees, and the workers when to stop. Tune's own reporter would keep every trial."""
 
-    def __init__(self, sweep: "Sweep", on_step: Callable[[], None]) -> None:
+    def __init__(self, sweep: Sweep, on_step: Callable[[], None]) -> None:
         self.sweep, self.on_step = sweep, on_step
 
     def on_trial_start(self, trial: Any, **_: Any) -> None:
@@ -152,7 +152,7 @@ class Events(TrialProgressCallback):
 
 
 def run_on_tune(
-    sweep: "Sweep", planned: Sequence[Planned], on_start: Callable[[], None], on_step: Callable[[], None]
+    sweep: Sweep, planned: Sequence[Planned], on_start: Callable[[], None], on_step: Callable[[], None]
 ) -> None:
     """`planned` are the sweep's settings, all of which the cluster must be able to hold."""
     start_ray(int(max(sum(bundle["CPU"] for bundle in bundles(own)) for own in planned)))

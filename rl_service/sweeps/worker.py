@@ -36,7 +36,7 @@ class Worker:
                 (place.path / ERROR).unlink(missing_ok=True)
                 try:
                     return self._train(trial, place, stop, on_report)
-                except (Exception, SystemExit):
+                except Exception, SystemExit:
                     write_text(place.path / ERROR, traceback.format_exc())
                     raise
         except (InputError, TrainingError) as error:
