@@ -53,7 +53,7 @@ class OwnActions(nn.Module):
 
 
 def _padded(parts: list[np.ndarray]) -> Tensor:
-    shape = np.max([part.shape for part in parts], 0)
+    shape: np.ndarray = np.max([part.shape for part in parts], 0)
     return torch.tensor(np.stack([np.pad(part, [(0, gap) for gap in shape - part.shape]) for part in parts]))
 
 
