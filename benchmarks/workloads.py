@@ -52,7 +52,10 @@ class Training:
 
 
 COMMON = {"actor_width": 64, "share_weights": True, "gamma": 0.99, "shaping": 0, "final_lr": 1}
-REPLAY = COMMON | {"optimism": 0.5, "optimism_fades": None, "standardise_rewards": False}
+COMMON |= dict.fromkeys(
+    ["normalise_observations", "standardise_rewards", "stagger", "layer_norm", "orthogonal_init"], False
+)
+REPLAY = COMMON | {"optimism": 0.5, "optimism_fades": None}
 MASAC = REPLAY | {
     "num_envs": 16, "rollout_length": 25, "steps_per_update": 16, "batch_size": 1024, "warmup_steps": 1200,
     "replay_size": 100_000, "critic_width": 180, "twin_critics": True, "learn_alpha": True,
@@ -60,7 +63,7 @@ MASAC = REPLAY | {
 }  # fmt: skip
 PPO = COMMON | {
     "critic_width": 64, "recurrent": False, "previous_action": False, "window": 1, "epochs": 4, "minibatches": 4,
-    "actor_lr": 2.5e-4, "critic_lr": 2.5e-4, "entropy_weight": 0.01,
+    "actor_lr": 2.5e-4, "critic_lr": 2.5e-4, "entropy_weight": 0.01, "final_entropy": 1,
 }  # fmt: skip
 QMIX = REPLAY | {
     "recurrent": True, "previous_action": False, "mixer_width": 32, "hypernetwork_width": 64, "batch_size": 32,
@@ -74,6 +77,7 @@ QMIX_SMAX = QMIX | {
 QMIX_FORAGING = QMIX | {
     "num_envs": 1, "rollout_length": 50, "steps_per_update": 50, "whole_episodes": True, "standardise_rewards": True,
     "warmup_steps": 1600, "replay_size": 250_000, "target_every": 200, "lr": 5e-4, "exploration_steps": 50_000,
+    "reward_scale": "step",
 }  # fmt: skip
 SPREAD = {"env": "spread"}
 CONTINUOUS_SPREAD = SPREAD | {"env_config": {"continuous": True}}

@@ -9,6 +9,7 @@ from rl_service.envs.batched import BatchedEnv, Seed, Step
 from rl_service.envs.outside import build_outside, find_factory, outside_teams
 from rl_service.errors import InputError
 from rl_service.names import match_name
+from rl_service.specs import TeamReward
 
 __all__ = ["TASKS", "BatchedEnv", "EnvMaker", "Step", "parallel_env", "task_class"]
 
@@ -34,7 +35,7 @@ class EnvMaker:
     env: Any  # a built-in name, a PettingZoo or Gymnasium id, `module:factory`, or the factory itself
     config: Mapping[str, Any] = field(default_factory=dict)
     teams: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the job's teams: agent names or patterns
-    team_reward: str = "mean"  # or "sum": how an outside environment's rewards make the team's
+    team_reward: TeamReward = field(default_factory=TeamReward)
     episode_limit: int | None = None  # truncates an outside environment's episodes
     factory: Callable[..., Any] | None = None  # what an outside `env` stands for; it travels to remote runners
     drawn: bool = False  # its frames will be asked for
@@ -47,8 +48,9 @@ class EnvMaker:
         if name is None:
             factory = find_factory(self.env, TASKS)
             return replace(self, factory=factory, teams=outside_teams(factory, self.config, self.teams))
-        if self.episode_limit or self.team_reward != "mean":
-            key = "episode_limit" if self.episode_limit else "team_reward"
+        if self.episode_limit or self.team_reward != TeamReward():
+            key = "team_reward" if self.team_reward.kind == "sum" else "team_mean_over"
+            key = "episode_limit" if self.episode_limit else key
             raise InputError(f"{key} is for outside environments; see `rl-service list {name}` for its settings")
         task = task_class(name)
         settings = task.Settings.parse({**task.settings_for_teams(self.teams), **self.config}, "env_config")

@@ -1,7 +1,7 @@
 """The batched environment interface: many copies of a task, stepped together on arrays."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +36,7 @@ class BatchedEnv(ABC):
     """
 
     evaluation_copies = 16  # the most copies worth building to evaluate side by side
+    has_figures = False  # whether `figures` is worth calling
 
     def __init__(self, spec: EnvSpec, copies: int, seed: Seed) -> None:
         self.spec, self.copies = spec, copies
@@ -94,6 +95,10 @@ class BatchedEnv(ABC):
             array[copies] = 0
         out.alive[copies] = True
         self.start(copies)
+
+    def figures(self, copy: int, slots: Sequence[int]) -> dict[str, float]:
+        """Of the episode that `copy` has just ended, for these agents: those whose names `spec` could not know."""
+        return {}
 
     def render(self, copy: int = 0) -> np.ndarray:
         """One copy as an RGB array."""

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from rl_service.policies.inputs import PREVIOUS_REWARD, InputNormaliser
 from rl_service.policies.maths.distributions import Gaussian, best_action, one_hot, random_action
 from rl_service.policies.networks.agent import ActorSettings, AgentNetwork, HistorySettings, ObservationEncoder
 from rl_service.policies.networks.layers import MLP
@@ -17,7 +18,6 @@ from rl_service.trajectory import Trajectory
 
 Decision = tuple[Tensor, Carry, dict[str, Tensor]]  # action, next carry, extras
 MIN_ACTION_SCALE = 1e-3
-PREVIOUS_REWARD = "previous_reward"  # the one entry of a carry that an actor does not return: its caller fills it in
 
 
 class ExplorationSettings(Settings):
@@ -65,6 +65,11 @@ class Actor(Repeatable):
         self.spec, self.settings = spec, settings
         self.carry_sizes: dict[str, int] = {}
         self.register_buffer("exploration", torch.zeros(()))  # ε, or the scale of noise; the method schedules it
+        self.normaliser: InputNormaliser | None = None
+
+    def normalise_inputs(self) -> None:
+        """From now on `decide` sees standardised observations, as the losses do."""
+        self.normaliser = InputNormaliser(self.spec, PREVIOUS_REWARD in self.carry_sizes)
 
     def initial_carry(self, copies: int) -> Carry:
         """Every episode starts from zeros."""
@@ -72,13 +77,15 @@ class Actor(Repeatable):
         return {name: torch.zeros(*shape, size, device=device) for name, size in self.carry_sizes.items()}
 
     def forward(self, observation: Tensor, mask: Tensor, carry: Carry, mode: Mode = Mode.GREEDY) -> Decision:
+        if self.normaliser:
+            observation, carry = self.normaliser.observation(observation), self.normaliser.carry(carry)
         action, carry, extras = self.decide(observation, mask, carry, mode)
         if "previous_action" in self.carry_sizes:
             carry["previous_action"] = self.as_vector(action)
         return action, carry, extras
 
     def decide(self, observation: Tensor, mask: Tensor, carry: Carry, mode: Mode) -> Decision:
-        """As `forward`, which adds `previous_action` to the carry."""
+        """As `forward`, which normalises the observation, and adds `previous_action` to the carry."""
         raise NotImplementedError
 
     def as_vector(self, action: Tensor) -> Tensor:
@@ -173,7 +180,9 @@ class SquashedActor(Actor):
         super().__init__(spec, settings)
         self.encoder = ObservationEncoder(spec)
         inputs = [self.encoder.size, *context_sizes]
-        self.network = MLP(inputs, settings.actor_width, 2 * spec.action_size, spec.size, settings.share_weights)
+        self.network = MLP(
+            inputs, settings.actor_width, 2 * spec.action_size, spec.size, settings.share_weights, settings.depth
+        ).styled(settings)
 
     def gaussian(self, features: Tensor, mask: Tensor | None, *context: Tensor) -> Gaussian:
         """The policy before its tanh, from encoded observations."""

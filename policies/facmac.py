@@ -7,8 +7,9 @@ from rl_service.policies.actors import DeterministicActor, ExplorationSettings, 
 from rl_service.policies.maths.returns import masked_mean
 from rl_service.policies.method import ActorCritic, SaturationSettings, WindowSettings
 from rl_service.policies.networks.agent import HistorySettings
-from rl_service.policies.networks.critics import ActionCritic, CriticSettings
+from rl_service.policies.networks.critics import ActionCritic, ActionValues, CriticSettings
 from rl_service.policies.networks.mixers import MixerSettings, MonotonicMixer
+from rl_service.settings import setting
 from rl_service.specs import TeamSpec
 from rl_service.trajectory import Trajectory
 
@@ -16,7 +17,9 @@ from rl_service.trajectory import Trajectory
 class FACMACSettings(
     MixerSettings, ExplorationSettings, SaturationSettings, CriticSettings, HistorySettings, WindowSettings
 ):
-    pass
+    value_per_action: bool = setting(
+        False, "Not in the paper: Q_i has an output for each discrete action, so its gradient compares them exactly"
+    )
 
 
 class FactoredCritic(nn.Module):
@@ -24,7 +27,10 @@ class FactoredCritic(nn.Module):
 
     def __init__(self, spec: TeamSpec, s: FACMACSettings) -> None:
         super().__init__()
-        self.utilities = ActionCritic(spec, spec.observation_size, s, central=False)
+        by_action = s.value_per_action and spec.discrete
+        self.utilities = (
+            ActionValues(spec, s) if by_action else ActionCritic(spec, spec.observation_size, s, central=False)
+        )
         self.mixer = MonotonicMixer(spec, s)
 
     def forward(self, rows: Trajectory, action: Tensor) -> Tensor:
@@ -48,7 +54,6 @@ class FACMAC(ActorCritic):
             next_value = self.target_critic(batch.next, next_action)
             target = self.returns(batch, batch.now.team_reward, next_value, self.settings.td_lambda)
         value = self.critic(batch.now, self.actor.as_vector(batch.now.action))
-        self.record("critic/value", value)
         return self.td_loss(value, target, batch.now.valid)
 
     def actor_loss(self, batch: Trajectory) -> Tensor:
@@ -56,7 +61,9 @@ class FACMAC(ActorCritic):
         rows = batch.now
         output = self.actor.network.unroll(rows)
         if self.spec.discrete:
-            action = self.actor.network.distribution(output, rows.action_mask).straight_through()
+            policy = self.actor.network.distribution(output, rows.action_mask)
+            action = policy.straight_through()
+            self.record("actor/entropy", policy.entropy(), rows.acting)
         else:
             action = self.actor.greedy(output, rows.action_mask)
         return self.saturation_loss(output, rows) - masked_mean(self.critic(rows, action), rows.valid)

@@ -28,7 +28,7 @@ class IRAT(MAPPO):
 
     def __init__(self, spec: TeamSpec, settings: IRATSettings) -> None:
         super().__init__(spec, settings)
-        self.individual_critic = ValueCritic(spec, settings.critic_width, settings.share_weights, central=False)
+        self.individual_critic = ValueCritic(spec, settings, central=False)
 
     def phases(self) -> list[Phase]:
         s = self.settings
@@ -64,15 +64,17 @@ class IRAT(MAPPO):
         policy = self.actor.network.policy(rows)
         old_team = self.actor.cooperative.distribution(rows.extras["old_team"], rows.action_mask)
         log_prob = policy.log_prob(rows.action)
-        own = clipped_surrogate(ratio(log_prob, rows.extras["log_prob"]), advantage, s.clip)
+        own = clipped_surrogate(self.importance(log_prob, rows), advantage, s.clip)
         similarity = ratio(log_prob, old_team.log_prob(rows.action))
         limit = ramp(s.similarity_start, s.similarity_end, self.handed_over)
         cooperative = similarity.clamp(1 - limit, 1 + limit) * advantage
         objective = torch.where(similarity >= 1, torch.minimum(own, cooperative), torch.maximum(own, cooperative))
         entropy, gap = policy.entropy(), old_team.kl(policy)
-        self.record("actor/entropy", entropy)
-        self.record("actor/policy_gap", gap)
-        return -masked_mean(objective - s.kl_weight * self.handed_over * gap + s.entropy_weight * entropy, rows.acting)
+        self.record("actor/entropy", entropy, rows.acting)
+        self.record("actor/policy_gap", gap, rows.acting)
+        return -masked_mean(
+            objective - s.kl_weight * self.handed_over * gap + self.entropy_weight * entropy, rows.acting
+        )
 
     def actor_loss(self, rows: Trajectory) -> Tensor:
         """PPO on the team reward from the individual policy's samples, with a falling KL towards that policy."""
@@ -81,4 +83,4 @@ class IRAT(MAPPO):
         importance = ratio(policy.log_prob(rows.action), rows.extras["log_prob"])
         objective = clipped_surrogate(importance, rows.extras["advantage"], s.clip)
         gap = s.kl_weight * (1 - self.handed_over) * old_individual.kl(policy)
-        return -masked_mean(objective - gap + s.entropy_weight * policy.entropy(), rows.acting)
+        return -masked_mean(objective - gap + self.entropy_weight * policy.entropy(), rows.acting)

@@ -38,7 +38,7 @@ class AttentionCritic(nn.Module):
         self.own = MLP([spec.observation_size], width, width, agents, s.share_weights, depth=0)
         self.other = MLP([spec.observation_size, spec.action_size], width, width, agents, s.share_weights, depth=0)
         self.query, self.key, self.value = (MLP([width], width, width, depth=0) for _ in range(3))
-        self.output = MLP([width, width], width, spec.action_size, agents, s.share_weights, depth=1)
+        self.output = MLP([width, width], width, spec.action_size, agents, s.share_weights, s.depth - 1).styled(s)
 
     def forward(self, rows: Trajectory, action: Tensor) -> Tensor:
         own, other = self.own(rows.observation).relu(), self.other(rows.observation, action).relu()
@@ -75,7 +75,6 @@ class MAAC(ActorCritic):
             soft_value = policy.expectation(values) + s.alpha * policy.entropy()
             target = self.returns(batch, rows.team_reward, soft_value, s.td_lambda)
         value = pick(self.critic(rows, self.actor.as_vector(rows.action)), rows.action)
-        self.record("critic/value", value)
         return self.td_loss(value, target, rows.valid)
 
     def actor_loss(self, batch: Trajectory) -> Tensor:

@@ -34,7 +34,6 @@ class MADDPG(ActorCritic):
             next_value = self.target_critic(batch.next.observation, self.target_actor.greedy_actions(batch)[:, 1:])
             target = self.returns(batch, batch.now.team_reward, next_value, self.settings.td_lambda)
         value = self.critic(batch.now.observation, batch.now.action)
-        self.record("critic/value", value)
         return self.td_loss(value, target, batch.now.valid)
 
     def actor_loss(self, batch: Trajectory) -> Tensor:

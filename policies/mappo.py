@@ -3,11 +3,13 @@
 from dataclasses import replace
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from rl_service.policies.actors import StochasticActor
-from rl_service.policies.maths.returns import clipped_surrogate, masked_mean, standardised
-from rl_service.policies.method import ActorCritic, OnPolicySettings
+from rl_service.policies.maths.distributions import ratio
+from rl_service.policies.maths.returns import clipped_surrogate, explained_variance, masked_mean, standardised
+from rl_service.policies.method import ActorCritic, EntropySettings, OnPolicySettings
 from rl_service.policies.networks.agent import HistorySettings
 from rl_service.policies.networks.critics import CriticSettings, ValueCritic
 from rl_service.settings import setting
@@ -15,10 +17,9 @@ from rl_service.specs import TeamSpec
 from rl_service.trajectory import Trajectory
 
 
-class PPOSettings(CriticSettings, HistorySettings, OnPolicySettings):
+class PPOSettings(EntropySettings, CriticSettings, HistorySettings, OnPolicySettings):
     gae_lambda: float = setting(0.95, "λ of generalised advantage estimation", ge=0, le=1)
     clip: float = setting(0.2, "How far the probability ratio may leave 1", gt=0)
-    entropy_weight: float = setting(0.01, "Weight of the entropy bonus", ge=0)
 
 
 class MAPPO(ActorCritic):
@@ -31,7 +32,7 @@ class MAPPO(ActorCritic):
     def __init__(self, spec: TeamSpec, settings: PPOSettings) -> None:
         super().__init__(spec, settings)
         self.actor = self.Actor(spec, settings)
-        self.critic = ValueCritic(spec, settings.critic_width, settings.share_weights, self.central)
+        self.critic = ValueCritic(spec, settings, self.central)
 
     def prepare(self, rollout: Trajectory) -> Trajectory:
         advantage, target = self.estimate(self.critic, rollout, individual=False)
@@ -42,21 +43,31 @@ class MAPPO(ActorCritic):
         rows, value = rollout.now, critic.value(rollout)
         reward = rows.individual_reward if individual else rows.team_reward
         returns = self.returns(rollout, reward, value[:, 1:], self.settings.gae_lambda, individual)
-        self.record("critic/individual_value" if individual else "critic/value", value)
-        advantage = standardised(returns - value[:, :-1], rows.acting)
-        return advantage, critic.standardise(returns, rows.acting if individual else rows.valid)
+        error, counted = returns - value[:, :-1], rows.acting if individual else rows.valid
+        self.record("critic/individual_value" if individual else "critic/value", value[:, :-1], counted)
+        if not individual:
+            self.record("critic/td_error", error, counted, torch.abs)
+            self.record("critic/explained_variance", explained_variance(error, returns, counted))
+        return standardised(error, rows.acting), critic.standardise(returns, counted)
 
     def critic_loss(self, rows: Trajectory) -> Tensor:
         return masked_mean(0.5 * (self.critic(rows) - rows.extras["target"]).square(), rows.valid)
 
     def actor_loss(self, rows: Trajectory) -> Tensor:
         policy = self.actor.network.policy(rows)
-        ratio = (policy.log_prob(rows.action) - rows.extras["log_prob"]).exp()
+        importance = self.importance(policy.log_prob(rows.action), rows)
         entropy = masked_mean(policy.entropy(), rows.acting)
         self.record("actor/entropy", entropy)
-        self.record("actor/ratio", ratio)
-        surrogate = clipped_surrogate(ratio, rows.extras["advantage"], self.settings.clip)
-        return -masked_mean(surrogate, rows.acting) - self.settings.entropy_weight * entropy
+        surrogate = clipped_surrogate(importance, rows.extras["advantage"], self.settings.clip)
+        return -masked_mean(surrogate, rows.acting) - self.entropy_weight * entropy
+
+    def importance(self, log_prob: Tensor, rows: Trajectory) -> Tensor:
+        """The ratio of an action's probability now to the one that it was taken with."""
+        importance = ratio(log_prob, rows.extras["log_prob"])
+        self.record("actor/ratio", importance, rows.acting)
+        self.record("actor/approximate_kl", importance, rows.acting, lambda r: r - 1 - r.clamp_min(1e-30).log())
+        self.record("actor/clip_fraction", importance, rows.acting, lambda r: (r - 1).abs() > self.settings.clip)
+        return importance
 
 
 class IPPO(MAPPO):

@@ -76,7 +76,6 @@ class MASAC(Method):
             soft_value = self.target_critic(self.features(batch.next), next_action) - self.temperature() * log_prob
             target = self.returns(batch, self.reward(batch), soft_value)
         values = torch.stack(self.critic.each(self.features(batch.now), batch.now.action))
-        self.record("critic/value", values)
         return self.td_loss(values, target, batch.now.valid)
 
     def actor_loss(self, batch: Trajectory) -> Tensor:
@@ -92,7 +91,7 @@ class MASAC(Method):
             factor = self.temperature.log_factor
             loss = loss - (factor - factor.detach()) * shortfall  # adds α's gradient, and nothing to the loss
         self.record("actor/alpha", alpha)
-        self.record("actor/entropy", -log_prob)
+        self.record("actor/entropy", -log_prob, rows.acting)
         return masked_mean(loss, rows.acting)
 
 

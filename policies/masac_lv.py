@@ -5,7 +5,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from rl_service.policies.actors import PREVIOUS_REWARD, Decision, Mode, SquashedActor, draw
+from rl_service.policies.actors import Decision, Mode, SquashedActor, draw
+from rl_service.policies.inputs import PREVIOUS_REWARD
 from rl_service.policies.masac import MASAC, CentralSettings
 from rl_service.policies.maths.distributions import Gaussian
 from rl_service.policies.maths.influence import kl_to_mixture, repeated
@@ -56,7 +57,7 @@ class Posterior(nn.Module):
             self.context[PREVIOUS_REWARD] = 1
         inputs = [spec.observation_size * (spec.size if self.joint else 1), sum(self.context.values())]
         memory = "posterior_memory" if s.recurrent_posterior else None
-        self.network = Network(inputs, s.latent_width, 2 * s.latent_size, spec.size, True, memory)
+        self.network = Network(inputs, s.latent_width, 2 * s.latent_size, spec.size, True, memory, s)
         self.carry_sizes = self.context | self.network.carry_sizes
 
     def forward(self, observation: Tensor, carry: Carry) -> tuple[Gaussian, Carry]:

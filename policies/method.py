@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 from pydantic import model_validator
@@ -11,18 +11,25 @@ from torch import Tensor, nn
 
 from rl_service.policies.actors import Actor, ExplorationSettings, Repeatable
 from rl_service.policies.maths.returns import expectile_loss, lambda_returns, masked_mean, ramp
+from rl_service.policies.networks.layers import NetworkSettings
 from rl_service.settings import Settings, setting
 from rl_service.specs import TeamSpec
 from rl_service.trajectory import Trajectory
 
 
-class MethodSettings(Settings):
+class MethodSettings(NetworkSettings):
     gamma: float = setting(0.99, "Discount", ge=0, le=1)
     num_envs: int = setting(64, "Copies of the environment, over all runners together", ge=1, le=65536)
     rollout_length: int = setting(8, "Steps that each copy takes between rounds of learning", ge=1, le=65536)
     grad_clip: float = setting(10.0, "Largest gradient norm in a phase", gt=0)
     final_lr: float = setting(0.1, "Share of each learning rate that is left at the end of schedule_steps", gt=0, le=1)
     shaping: float = setting(0.0, "Weight of the agents' summed individual rewards, added to the team's in training")
+    normalise_observations: bool = setting(True, "Standardise observations and state; off on built-in tasks")
+    standardise_rewards: bool = setting(True, "Learn from rewards in standard units; off on built-in tasks")
+    reward_scale: Literal["return", "step"] = setting(
+        "return", "Those units: the root mean square of the discounted return, or of one step's reward"
+    )
+    stagger: bool = setting(True, "Put the copies' episodes out of step; off on built-in tasks")
     schedule_steps: int = setting(
         1, "Steps that schedules span; unless given, the `steps` that the run began with", ge=1
     )
@@ -53,7 +60,6 @@ class OffPolicySettings(MethodSettings):
     batch_size: int = setting(256, "Samples in an update: transitions, windows or episodes", ge=1, le=2**20)
     tau: float = setting(0.01, "How far target networks move in each of their updates", gt=0, le=1)
     target_every: int = setting(1, "Updates between moves of the target networks", ge=1)
-    standardise_rewards: bool = setting(False, "Learn from rewards divided by their root mean square so far")
     optimism: float = setting(0.5, "Expectile of the critic's loss; above 0.5, good surprises count more", gt=0, lt=1)
     optimism_fades: tuple[float, float] | None = setting(
         None, "Shares of schedule_steps between which optimism falls to 0.5; null keeps it constant"
@@ -91,6 +97,13 @@ class SaturationSettings(Settings):
     output_penalty: float = setting(1e-3, "Cost of the actor's squared outputs, which keeps them from saturating", ge=0)
 
 
+class EntropySettings(Settings):
+    entropy_weight: float = setting(0.01, "Weight of the entropy bonus", ge=0)
+    final_entropy: float = setting(
+        1.0, "Share of that weight left at the end of schedule_steps; less suits greedy play better", ge=0, le=1
+    )
+
+
 @dataclass(frozen=True)
 class Sampling:
     """A way to draw a batch from replay."""
@@ -115,6 +128,18 @@ class Phase:
     optimiser: Literal["adam", "rmsprop"] = "adam"
 
 
+class Record(NamedTuple):
+    """A diagnostic. Its mean is worked out only for the few updates that are reported."""
+
+    values: Tensor
+    mask: Tensor | None
+    each: Callable[[Tensor], Tensor] | None
+
+    def mean(self) -> float:
+        values = (self.each(self.values) if self.each else self.values).float()
+        return float(values.mean() if self.mask is None else masked_mean(values, self.mask))
+
+
 class Method(Repeatable):
     """One paper's algorithm. `OffPolicySettings` give it batches from replay; `OnPolicySettings`, from the rollout."""
 
@@ -129,7 +154,7 @@ class Method(Repeatable):
         self.register_buffer("progress", torch.zeros(()), persistent=False)
         self._target_parameters: list[Tensor] = []
         self._source_parameters: list[Tensor] = []
-        self._records: dict[str, Tensor] = {}
+        self._records: dict[str, Record] = {}
 
     def phases(self) -> list[Phase]:
         raise NotImplementedError
@@ -144,6 +169,12 @@ class Method(Repeatable):
         if isinstance(s, ExplorationSettings):
             actor: Actor = self.actor
             actor.exploration.fill_(ramp(s.exploration_start, s.exploration_end, env_steps / s.exploration_steps))
+
+    @property
+    def entropy_weight(self) -> Tensor:
+        """For methods with `EntropySettings`."""
+        weight = self.settings.entropy_weight
+        return ramp(weight, weight * self.settings.final_entropy, self.progress)
 
     def target_of[AnyModule: nn.Module](self, module: AnyModule) -> AnyModule:
         """A slowly moving copy. Keep it as an attribute, so that it is checkpointed."""
@@ -164,23 +195,29 @@ class Method(Repeatable):
         continues = ~batch.now.terminated & batch.next.alive if individual else ~batch.now.terminated
         return lambda_returns(reward, self.settings.gamma * continues, next_value, batch.now.valid, trace)
 
-    def td_loss(self, value: Tensor, target: Tensor, mask: Tensor) -> Tensor:
+    def td_loss(self, value: Tensor, target: Tensor, mask: Tensor, individual: bool = False) -> Tensor:
         """½ (target − value)², tilted by `optimism`."""
         optimism = self.settings.optimism
         if optimism != 0.5 and self.settings.optimism_fades:
             start, end = self.settings.optimism_fades
             optimism = ramp(optimism, 0.5, (self.progress - start) / (end - start))
-        return masked_mean(expectile_loss(target - value, optimism), mask)
+        error = target - value
+        self.record("critic/individual_value" if individual else "critic/value", value, mask)
+        if not individual:
+            self.record("critic/td_error", error, mask, torch.abs)
+        return masked_mean(expectile_loss(error, optimism), mask)
 
     def saturation_loss(self, output: Tensor, rows: Trajectory) -> Tensor:
         """A saturated tanh or softmax passes no gradient, so the actor would never change again."""
         return self.settings.output_penalty * masked_mean(output.square().mean(-1), rows.acting)
 
-    def record(self, name: str, values: Tensor) -> None:
-        """Note a diagnostic. Its mean is reported."""
-        self._records[name] = values.detach()
+    def record(
+        self, name: str, values: Tensor, mask: Tensor | None = None, each: Callable[[Tensor], Tensor] | None = None
+    ) -> None:
+        """Note a diagnostic: the mean, where `mask` is true, of `values` or of `each(values)`."""
+        self._records[name] = Record(values.detach(), mask, each)
 
-    def take_records(self) -> dict[str, Tensor]:
+    def take_records(self) -> dict[str, Record]:
         records, self._records = self._records, {}
         return records
 

@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 from rl_service.policies.actors import ExplorationSettings, PairedActor, StochasticActor
 from rl_service.policies.maths.distributions import Categorical, as_weights, pick, ratio
 from rl_service.policies.maths.returns import clipped_surrogate, masked_mean, ramp
-from rl_service.policies.method import ActorCritic, Phase, WindowSettings
+from rl_service.policies.method import ActorCritic, EntropySettings, Phase, WindowSettings
 from rl_service.policies.networks.agent import AgentNetwork, HistorySettings
 from rl_service.policies.networks.critics import CriticSettings
 from rl_service.policies.networks.mixers import HypernetworkSettings
@@ -24,8 +24,9 @@ from rl_service.specs import TeamSpec
 from rl_service.trajectory import Trajectory
 
 
-class CooperativeSettings(ExplorationSettings, CriticSettings, HistorySettings, WindowSettings):
+class CooperativeSettings(EntropySettings, ExplorationSettings, CriticSettings, HistorySettings, WindowSettings):
     entropy_weight: float = setting(0.3, "η, the weight of each policy's entropy", ge=0)
+    advantage_floor: float = setting(0.01, "Added to the spread of action values, before they are divided by it", gt=0)
 
 
 class RectificationSettings(Settings):
@@ -48,11 +49,11 @@ class MRRCSettings(RectificationSettings, NoIRRSettings):
     pass
 
 
-def spread(values: Tensor, mask: Tensor) -> Tensor:
-    """The standard deviation over available actions, plus 0.01: [..., A] to [..., 1]."""
+def spread(values: Tensor, mask: Tensor, floor: float) -> Tensor:
+    """The standard deviation over available actions, plus `floor`: [..., A] to [..., 1]."""
     share = as_weights(mask) / mask.sum(-1, keepdim=True)
     centred = values - (values * share).sum(-1, keepdim=True)
-    return (centred.square() * share).sum(-1, keepdim=True).sqrt() + 0.01
+    return (centred.square() * share).sum(-1, keepdim=True).sqrt() + floor
 
 
 def surrogate(policy: Categorical, reference: Categorical, values: Tensor, limit: Tensor) -> Tensor:
@@ -98,7 +99,6 @@ class MRRCNoIRR(ActorCritic):
             target = self.returns(batch, batch.now.team_reward, next_value, self.settings.td_lambda)
         taken = self.actor.as_vector(batch.now.action)
         value = self.critic(batch.now, taken).total(taken)
-        self.record("critic/value", value)
         return self.td_loss(value, target, batch.now.valid)
 
     def team_objective(self, batch: Trajectory, policy: Categorical) -> tuple[Tensor, TeamValues, Tensor]:
@@ -106,13 +106,15 @@ class MRRCNoIRR(ActorCritic):
         choice = policy.straight_through()
         with torch.no_grad():
             values = self.critic(batch, choice)
-            standardised = values.by_action / spread(values.by_action, batch.action_mask)
+            standardised = values.by_action / spread(values.by_action, batch.action_mask, self.settings.advantage_floor)
         # Q_tot(v) is linear in each agent's v, so this has its gradient.
-        objective = (standardised * choice).sum(-1) + self.settings.entropy_weight * policy.entropy()
+        objective = (standardised * choice).sum(-1) + self.entropy_weight * policy.entropy()
         return objective, values, standardised
 
     def actor_loss(self, batch: Trajectory) -> Tensor:
-        objective, _, _ = self.team_objective(batch.now, self.cooperative.policy(batch.now))
+        policy = self.cooperative.policy(batch.now)
+        objective, _, _ = self.team_objective(batch.now, policy)
+        self.record("actor/entropy", policy.entropy(), batch.now.acting)
         return -masked_mean(objective, batch.now.acting)
 
 
@@ -147,8 +149,7 @@ class MRRC(MRRCNoIRR):
             next_value = pick(self.target_individual_critic.unroll(batch), greedy)[:, 1:]
             target = self.returns(batch, rows.individual_reward, next_value, self.settings.td_lambda, individual=True)
         value = pick(self.individual_critic.unroll(rows), rows.action)
-        self.record("critic/individual_value", value)
-        return self.td_loss(value, target, rows.acting)
+        return self.td_loss(value, target, rows.acting, individual=True)
 
     def actor_loss(self, batch: Trajectory) -> Tensor:
         """Eq. 6–8 and 11. Each policy holds the other fixed; the last row only serves as a successor."""
@@ -162,7 +163,7 @@ class MRRC(MRRCNoIRR):
         team_objective, team_values, team_gain = self.team_objective(batch, cooperative)
         with torch.no_grad():
             own_values = self.individual_critic.unroll(batch)
-            own_gain = own_values / spread(own_values, batch.action_mask)
+            own_gain = own_values / spread(own_values, batch.action_mask, s.advantage_floor)
             individual_weight = cooperative_weight = torch.ones_like(rows.team_reward)
             if s.conversion:
                 value = team_values.total(cooperative.probs).mean(0)
@@ -170,13 +171,15 @@ class MRRC(MRRCNoIRR):
                 individual_weight, cooperative_weight = conversion_weights(conversion, rows.valid)
 
         entropy, gap = individual.entropy(), fixed_cooperative.kl(individual)
-        self.record("actor/entropy", entropy)
-        self.record("actor/policy_gap", gap)
+        self.record("actor/entropy", entropy, batch.acting)
+        self.record("actor/policy_gap", gap, batch.acting)
         objective = (
             individual_weight * surrogate(individual, fixed_cooperative, own_gain, limit)[:, :-1]  # Eq. 6
             + cooperative_weight * surrogate(cooperative, fixed_individual, team_gain, limit)[:, :-1]  # Eq. 7
         )
-        unweighted = s.entropy_weight * entropy - beta * gap + team_objective - alpha * fixed_individual.kl(cooperative)
+        unweighted = (
+            self.entropy_weight * entropy - beta * gap + team_objective - alpha * fixed_individual.kl(cooperative)
+        )
         return -masked_mean(objective + unweighted[:, :-1], rows.acting)
 
 

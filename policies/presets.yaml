@@ -1,11 +1,14 @@
 # Presets lie over the defaults of each algorithm's settings class, and under the job. Each has layers, later ones
-# winning: `all` tasks; `discrete` or `continuous` actions; then one task by name, or `outside` for users' own.
+# winning: `all` tasks; `discrete` or `continuous` actions; `built_in` and one task by name, or else `outside`, and
+# `outside_many` too for a team of more than four.
 # `smac` also gets the `smax` layer. docs/papers.md says where each `paper` value comes from, and
-# docs/performance.md how the `default` ones were tuned.
+# docs/performance.md and docs/suite.md how the `default` ones were tuned.
 
 every_algorithm:
   default:
     all: {steps: 1_000_000}
+    # These tasks keep their values small, and their presets were tuned on them as they are.
+    built_in: &as_they_are {normalise_observations: false, standardise_rewards: false, stagger: false}
     box_pushing: {steps: 500_000}
     predator_prey: {steps: 400_000}
     spread: {steps: 300_000, gamma: 0.9}
@@ -15,6 +18,7 @@ every_algorithm:
     outside: {num_envs: 16} # copies step one by one
   paper:
     all: {steps: 2_000_000, final_lr: 1}
+    built_in: *as_they_are
     box_pushing: {steps: 1_000_000}
     predator_prey: {steps: 1_800_000}
     grid_predator_prey: {steps: 1_000_000}
@@ -33,7 +37,11 @@ algorithms:
         twin_critics: false
         target_entropy: 0.1
       spread: &sac_spread {steps_per_update: 64, actor_lr: 1.3e-3, critic_lr: 5.5e-3, tau: 0.02}
-      outside: &sac_outside {<<: *sac_spread, steps_per_update: 32}
+      outside: &sac_outside
+        <<: &isac_outside {<<: &own_networks {share_weights: false}, steps_per_update: 32, alpha: 0.01, actor_lr: 2.4e-3,
+                           critic_lr: 2.8e-3, tau: 0.065, target_entropy: -1.1}
+        team_critic: true
+      outside_many: &one_network {share_weights: true}
     paper: &sac_paper
       all: &sac_paper_all
         {gamma: 0.95, tau: 0.001, actor_lr: 1e-3, critic_lr: 1e-3, batch_size: 1024, steps_per_update: 1, num_envs: 1,
@@ -45,14 +53,16 @@ algorithms:
       all: *sac_all
       box_pushing: *sac_box
       spread: {<<: *sac_spread, actor_lr: 8e-3, critic_lr: 3.5e-3}
-      outside: *sac_outside
+      outside: *isac_outside
+      outside_many: *one_network
     paper: *sac_paper
   bsi:
     default:
       all: {<<: *sac_all, influence_samples: 8}
       box_pushing: *sac_box
       spread: *sac_spread
-      outside: *sac_outside
+      outside: {<<: *sac_outside, influence_weight: 0.002}
+      outside_many: *one_network
     paper: *sac_paper
   masac_lv:
     default:
@@ -60,7 +70,8 @@ algorithms:
       all: {<<: *sac_all, latent_size: 4, latent_lr: 1e-3, latent_samples: 8, latent_recent_steps: 16_000}
       box_pushing: {<<: *sac_box, r_max: 2, latent_lr: 3e-4, latent_every: 16}
       spread: *sac_spread
-      outside: *sac_outside
+      outside: {<<: *sac_outside, lambda2: 0.002, latent_every: 16}
+      outside_many: *one_network
     paper:
       all:
         {<<: *sac_paper_all, latent_size: 8, latent_width: 150, latent_lr: 5e-3, latent_batch_size: 512, latent_every: 1,
@@ -71,6 +82,10 @@ algorithms:
       all: {<<: *sac_all, steps_per_update: 128, batch_size: 64, window: 4, previous_action: false, exploration_end: 0.2}
       box_pushing: {<<: *box, batch_size: 128, window: 1, exploration_end: 0.4, output_penalty: 0.1}
       spread: {actor_lr: 9e-3, tau: 0.025}
+      outside: &ddpg_outside
+        {<<: &steady {layer_norm: true, orthogonal_init: true}, share_weights: false, steps_per_update: 64, gamma: 0.95,
+         actor_lr: 1e-3, critic_lr: 3e-3, tau: 0.05, output_penalty: 1e-4}
+      outside_many: *one_network
     paper:
       all: {<<: *sac_paper_all, window: 1, previous_action: false, exploration_end: 0.1}
       box_pushing: *sac_paper_box
@@ -82,7 +97,10 @@ algorithms:
       spread: &ppo_spread {actor_lr: 9e-3, critic_lr: 3e-3, minibatches: 8}
       smax: {epochs: 2, actor_width: 128, critic_width: 128}
       smac: {rollout_length: 256}
-      outside: {rollout_length: 128}
+      outside:
+        {<<: [*steady, *own_networks], rollout_length: 64, gamma: 0.96, gae_lambda: 0.8, actor_lr: 1.5e-3,
+         entropy_weight: 0.02, final_entropy: 0, previous_action: true}
+      outside_many: *one_network
     paper: &ppo_paper
       all: {num_envs: 8, rollout_length: 400, epochs: 10, minibatches: 1, actor_lr: 5e-4, critic_lr: 5e-4,
             recurrent: true, window: 10, previous_action: false}
@@ -106,8 +124,9 @@ algorithms:
       matrix_game: {steps_per_update: 16, window: 2, exploration_steps: 20_000}
       smax: {actor_width: 128, tau: 0.05, exploration_steps: 100_000}
       outside:
-        {recurrent: true, standardise_rewards: true, gamma: 0.95, batch_size: 64, tau: 0.05, exploration_steps: 100_000,
-         steps_per_update: 128, lr: 3e-3, final_lr: 0.2}
+        {<<: *steady, recurrent: true, gamma: 0.95, batch_size: 64, tau: 0.05, exploration_steps: 50_000,
+         steps_per_update: 128, lr: 3e-3, final_lr: 0.1}
+      outside_many: *one_network
     paper: &q_paper
       # One episode is collected for each update, and 5,000 are kept: here, in steps of episodes that reach the limit.
       all:
@@ -131,6 +150,8 @@ algorithms:
       continuous: {batch_size: 64, window: 4, steps_per_update: 128, previous_action: false, exploration_end: 0.2, gamma: 0.95}
       spread: *sac_spread
       grid_predator_prey: {actor_lr: 7e-4, critic_lr: 2e-3, td_lambda: 0.4, tau: 0.09, output_penalty: 0.01}
+      outside: {<<: *ddpg_outside, value_per_action: true, actor_lr: 2e-3, output_penalty: 1e-3}
+      outside_many: *one_network
     paper:
       all: &facmac_paper {<<: *episodic, td_lambda: 0.8, actor_lr: 2.5e-3, critic_lr: 5e-4, exploration_start: 0.5}
       grid_predator_prey: *episodic_grid
@@ -139,6 +160,8 @@ algorithms:
       all: {batch_size: 32, steps_per_update: 256, tau: 0.03}
       spread: *sac_spread
       grid_predator_prey: {actor_lr: 3e-3, critic_lr: 2e-3, td_lambda: 0.3, tau: 0.1, output_penalty: 0.01}
+      outside: {<<: *ddpg_outside, alpha: 0.002}
+      outside_many: *one_network
     paper:
       all: {num_envs: 12, rollout_length: 8, steps_per_update: 25, batch_size: 1024, window: 1, replay_size: 1_000_000,
             tau: 0.001, actor_width: 128, critic_width: 128, share_weights: false, previous_action: false, alpha: 0.01}
@@ -152,6 +175,11 @@ algorithms:
       smax: &mrrc_smax
         {td_lambda: 0.6, tau: 0.05, target_every: 1, critic_width: 128, exploration_start: 1, exploration_steps: 100_000,
          entropy_weight: 0.1, previous_action: false, final_lr: 0.05}
+      outside: &mrrc_outside
+        {<<: [*steady, *own_networks], steps_per_update: 48, gamma: 0.95, actor_lr: 1.1e-3, critic_lr: 1.2e-3,
+         tau: 0.13, target_every: 1, td_lambda: 0.64, exploration_steps: 30_000, exploration_end: 0.02,
+         advantage_floor: 1e-3, entropy_weight: 0.16, final_entropy: 0.1, replay_size: 50_000}
+      outside_many: *one_network
     paper: &mrrc_paper
       all: *facmac_paper
       grid_predator_prey: *episodic_grid
@@ -161,6 +189,7 @@ algorithms:
       spread: {steps_per_update: 64, actor_lr: 8e-3, critic_lr: 4.5e-3, entropy_weight: 0.8}
       grid_predator_prey: {actor_lr: 4e-3, entropy_weight: 0.17}
       smax: {<<: *mrrc_smax, conversion: false, kl_weight: 3, handover: 0.1}
+      outside: {<<: *mrrc_outside, conversion: false, handover: 0.1}
     paper: *mrrc_paper
   mrrc_no_mnr:
     default: {<<: *mrrc, spread: {steps_per_update: 128, actor_lr: 4e-3, entropy_weight: 0.13}}

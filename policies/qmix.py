@@ -51,7 +51,6 @@ class VDN(Method):
             next_value = self.target_mixer(best[:, 1:], state[:, 1:])
             target = self.returns(batch, batch.now.team_reward, next_value, self.settings.td_lambda)
         value = self.mixer(pick(utilities, batch.action)[:, :-1], state[:, :-1])
-        self.record("critic/value", value)
         return self.td_loss(value, target, batch.now.valid)
 
 

@@ -29,8 +29,11 @@ class QTRAN(Method):
     def __init__(self, spec: TeamSpec, settings: QTRANSettings) -> None:
         super().__init__(spec, settings)
         self.actor = DeterministicActor(spec, settings)
-        self.joint_q = MLP([spec.global_state_size, spec.size * spec.action_size], settings.critic_width, 1)
-        self.correction = MLP([spec.global_state_size], settings.critic_width, 1)  # V(s)
+        state, actions = spec.global_state_size, spec.size * spec.action_size
+        self.joint_q, self.correction = (  # Q(s, joint action) and V(s)
+            MLP(inputs, settings.critic_width, 1, depth=settings.depth).styled(settings)
+            for inputs in ([state, actions], [state])
+        )
         self.target_joint_q = self.target_of(self.joint_q)
 
     def phases(self) -> list[Phase]:
@@ -54,5 +57,4 @@ class QTRAN(Method):
         optimal_gap = pick(utilities, greedy).sum(0) - greedy_value + correction
         other_gap = (pick(utilities, batch.action).sum(0) - value.detach() + correction).clamp_max(0)
         constraints = 0.5 * (s.opt_weight * optimal_gap.square() + s.nopt_weight * other_gap.square())
-        self.record("critic/value", value)
         return self.td_loss(value[:-1], target, valid) + masked_mean(constraints[:-1], valid)

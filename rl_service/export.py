@@ -16,7 +16,8 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from rl_service.files import FORMAT, atomic_write
-from rl_service.policies.actors import PREVIOUS_REWARD, Actor
+from rl_service.policies.actors import Actor
+from rl_service.policies.inputs import PREVIOUS_REWARD
 from rl_service.saved_policy import Policy
 from rl_service.spaces import space_to_json
 from rl_service.specs import TeamSpec

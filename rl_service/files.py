@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from rl_service.errors import InputError
 
-FORMAT = 1  # of run directories, checkpoints and policies
+FORMAT = 2  # of run directories, checkpoints and policies
 IDENTITY, JOB, RESULT, METRICS, CHECKPOINTS = "run.json", "job.yaml", "result.json", "metrics.csv", "checkpoints"
 SWEEP = "sweep.json"
 FINAL, BEST = "policy.safetensors", "best_policy.safetensors"

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.numpy
 import torch
 
 from rl_service.errors import InputError
 from rl_service.files import BEST, FINAL, FORMAT, atomic_write, check_format
 from rl_service.policies import METHODS, method_class
-from rl_service.policies.actors import PREVIOUS_REWARD, Actor, Mode
+from rl_service.policies.actors import Actor, Mode
+from rl_service.policies.inputs import PREVIOUS_REWARD
 from rl_service.spaces import AgentCodec, space_from_json, space_to_json
-from rl_service.specs import TeamSpec
+from rl_service.specs import TeamReward, TeamSpec
 from rl_service.training.randomness import TorchRandomness
 from rl_service.training.weights import Arrays, to_arrays, to_tensors
 
@@ -26,7 +26,7 @@ class Policy:
     """Acts for every team that was trained or frozen in a run, on PettingZoo's dictionaries."""
 
     actors: dict[str, Actor]  # by team
-    about: dict[str, Any]  # algorithm, env, team_reward, env_steps and evaluation
+    about: dict[str, Any]  # algorithm, env, team_reward, team_mean_over, env_steps and evaluation
 
     def __post_init__(self) -> None:
         self.reset()
@@ -62,9 +62,10 @@ class Policy:
             if PREVIOUS_REWARD in actor.carry_sizes and self._started:
                 if rewards is None:
                     raise InputError("this policy reads the last step's reward: pass `rewards` to act()")
-                paid = [reward for agent, reward in rewards.items() if str(agent) in actor.spec.codecs] or [0]
-                combine = np.sum if self.about["team_reward"] == "sum" else np.mean
-                self._carries[team][PREVIOUS_REWARD] = torch.full((actor.spec.size, 1, 1), float(combine(paid)))
+                paid = [reward for agent, reward in rewards.items() if str(agent) in actor.spec.codecs]
+                rule = self.about["team_reward"], self.about.get("team_mean_over", "present")  # as in format 1
+                reward = float(sum(paid) / TeamReward(*rule).divisor(len(paid), actor.spec.size))
+                self._carries[team][PREVIOUS_REWARD] = torch.full((actor.spec.size, 1, 1), reward)
             observation, mask = actor.spec.encode(observations, infos)
             inputs = torch.from_numpy(observation)[:, None], torch.from_numpy(mask)[:, None], self._carries[team]
             action, self._carries[team], _ = actor(*inputs, Mode.SAMPLE if sample else Mode.GREEDY)
@@ -126,6 +127,7 @@ def _describe(actor: Actor) -> dict[str, Any]:
         "actor": type(actor).__name__,
         "settings": actor.settings.model_dump(mode="json", include=set(actor.Settings.model_fields)),
         "decentralised": actor.decentralised,
+        "normalised": actor.normaliser is not None,
         "state_size": actor.spec.state_size,
         "agents": {
             agent: [space_to_json(codec.observation_space), space_to_json(codec.action_space)]
@@ -142,4 +144,7 @@ def _rebuild(description: dict[str, Any]) -> Actor:
         raise InputError(f"this policy is a {description['actor']}: import the module that defines it first")
     codecs = {agent: AgentCodec(agent, *map(space_from_json, own)) for agent, own in description["agents"].items()}
     with TorchRandomness(0).active():  # leaves the caller's random state alone
-        return kind(TeamSpec(codecs, description["state_size"]), kind.Settings(**description["settings"]))
+        actor = kind(TeamSpec(codecs, description["state_size"]), kind.Settings(**description["settings"]))
+    if description.get("normalised"):  # never in format 1
+        actor.normalise_inputs()
+    return actor

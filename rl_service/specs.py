@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Space
@@ -103,6 +103,19 @@ class EnvSpec:
 
     def team(self, agents: Sequence[str]) -> TeamSpec:
         return TeamSpec({agent: self.everyone.codecs[agent] for agent in agents}, self.state_size)
+
+
+class TeamReward(NamedTuple):
+    """How the rewards of an outside environment's agents make their team's."""
+
+    kind: str = "mean"  # or "sum"
+    mean_over: str = "possible"  # or "present"
+
+    def divisor(self, paid: Any, size: Any) -> Any:
+        """For the sum of a step's rewards, when `paid` of the team's `size` agents got one."""
+        if self.kind == "sum":
+            return 1
+        return size if self.mean_over == "possible" else np.maximum(paid, 1)
 
 
 def match_agents(team: str, patterns: Sequence[str], agents: Sequence[str]) -> list[str]:

@@ -23,6 +23,9 @@ QUICK = {
     "tau": 0.5, "target_every": 1, "exploration_steps": 2000, "replay_size": 4000, "gamma": 0.5,
     "optimism": 0.5, "shaping": 0,
 }  # fmt: skip
+ANY_SCALE = dict.fromkeys(
+    ["normalise_observations", "standardise_rewards", "stagger", "layer_norm", "orthogonal_init"], True
+)  # which built-in tasks go without
 
 
 def quick(algorithm, **changes):
@@ -66,7 +69,7 @@ def test_bootstraps_through_truncation_only(algorithm, kind, terminates):
 def test_resumes_exactly(algorithm, kind, tmp_path):
     """The ring has wrapped, and episodes, memories and schedules are part-way."""
     memories = {"recurrent": True, "recurrent_posterior": True, "posterior_sees_reward": True}
-    settings = quick(algorithm, **memories, num_envs=8, replay_size=160, warmup_steps=32, target_every=3)
+    settings = quick(algorithm, **memories, **ANY_SCALE, num_envs=8, replay_size=160, warmup_steps=32, target_every=3)
     unbroken = train(algorithm, steps=200, training=settings | {"schedule_steps": 400}, **task(kind))
     resumed = type(unbroken).from_checkpoint(unbroken.save_to_path("checkpoint"))
     for _ in range(5):
@@ -78,7 +81,8 @@ def test_resumes_exactly(algorithm, kind, tmp_path):
 
 @every_algorithm
 def test_saved_policy_acts_as_it_did_in_training(algorithm, kind):
-    settings = quick(algorithm, recurrent=True, recurrent_posterior=True, posterior_sees_reward=True, actor_lr=0.02)
+    memories = {"recurrent": True, "recurrent_posterior": True, "posterior_sees_reward": True}
+    settings = quick(algorithm, **memories, **ANY_SCALE, actor_lr=0.02)
     trained = train(algorithm, steps=400, training=settings, **task(kind))
     policy = load_policy(trained.save_to_path("checkpoint"))
     env, sent = parallel_env(task(kind)["env"], **task(kind)["env_config"]), []

@@ -6,6 +6,7 @@ import pytest
 import torch
 import user_envs
 from support import cli, refusal, train
+from test_contract import ANY_SCALE
 from tiny import small, untrained_run
 
 from rl_service import load_policy
@@ -38,7 +39,7 @@ class Exported:
     ],
 )
 def test_onnxruntime_acts_as_training_does(algorithm, env, settings, decentralised):
-    built = train(algorithm, env, 48, training=small(algorithm, actor_width=32, **settings))
+    built = train(algorithm, env, 48, training=small(algorithm, actor_width=32, **ANY_SCALE, **settings))
     export_onnx(built.team_policy(), "policy.onnx")
     exported, stage = Exported("policy.onnx", 3), built.plan.stage
     (team,) = exported.teams.values()
@@ -53,7 +54,7 @@ def test_onnxruntime_acts_as_training_does(algorithm, env, settings, decentralis
         np.testing.assert_allclose(action, [list(map(codec.decode, row)) for row in match.joint_action], atol=1e-5)
         seen.add(action.tobytes())
         assert not match.ended.any()
-    assert len(seen) > 1
+    assert len(seen) > 1 and built.env_runner.actors[stage.teams[0].name].normaliser.observation.gain.any()
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from support import TESTS, build, train
+from test_contract import ANY_SCALE
 
 from rl_service import MASACLV, InputError, MASACLVConfig, MRRCConfig, start_ray
 from rl_service.rllib.cluster import private_environment
@@ -98,8 +99,8 @@ class TestOnRay:
 
     def test_two_runners_and_two_learners(self):
         resources = {"env_runners": 2, "learners": 2, "overlap": True}
-        algo = train("masac_lv", "predator_prey", 300, training=SMALL, resources=resources)
-        alone = train("masac_lv", "predator_prey", 300, training=SMALL)
+        algo = train("masac_lv", "predator_prey", 300, training=SMALL | ANY_SCALE, resources=resources)
+        alone = train("masac_lv", "predator_prey", 300, training=SMALL | ANY_SCALE)
         assert (
             algo.learner_group.first("report")["predators"]["updates"]
             == alone.learner_group.first("report")["predators"]["updates"]
@@ -108,6 +109,7 @@ class TestOnRay:
 
         first, second = (state["predators"] for state in algo.learner_group.each("get_state"))
         np.testing.assert_equal(first, second)
+        assert (first["weights"]["actor.normaliser.observation.moments"][0] == algo.env_steps).all()  # both runners'
         untrained = build("masac_lv", "predator_prey", training=SMALL).get_state()["learner"]["predators"]["weights"]
         assert not np.array_equal(first["weights"]["decoder.first.bias"], untrained["decoder.first.bias"])
 

@@ -81,6 +81,29 @@ def test_each_algorithm_gets_the_same_budget_in_its_own_space():
     assert read_job(Path("search/winner-qmix.yaml"))["env_config"]["payoff"] in ([[1]], [[2]])
 
 
+def test_one_setting_is_scored_over_unlike_tasks():
+    def by_task(trial):
+        """The first task's best γ is 0.2. The second's is 0.8, and its units are a hundred times smaller."""
+        first = trial.planned.job["env"] == "matrix_game"
+        return Outcome(
+            "finished", {"return_mean": -((gamma(trial) - 0.2) ** 2) if first else -100 * (gamma(trial) - 0.8) ** 2}
+        )
+
+    tasks = "search.tasks=[{env: matrix_game, score: [-1, 0]}, {env: spread, steps: 77, score: [-100, 0]}]"
+    job = ("algorithm=vdn", SEARCH[1], tasks, "search.trials=10", "search.seeds=2", "seeds=1", "--out", "search")
+    (status, _, err), ran = sweep_here(*job, outcome=by_task)
+    assert (status, len(ran), len({trial.path for trial in ran})) == (0, 42, 42), err
+    for record in records():
+        own = record.params["training.gamma"]
+        assert record.value == pytest.approx(1 - ((own - 0.2) ** 2 + (own - 0.8) ** 2) / 2)
+    assert [(trial.role, trial.steps) for trial in ran[-2:]] == [("confirmation", 20_000), ("confirmation", 77)]
+    assert abs(read_job(Path("search/winner.yaml"))["training"]["gamma"] - 0.5) < 0.1
+    assert "two different numbers" in refusal("sweep", *job[:2], "search.tasks=[{env: spread}]")
+    assert "training.gamma is not a task's" in refusal(
+        "sweep", *job[:2], "search.tasks=[{env: spread, training: {gamma: 1}, score: [0, 1]}]"
+    )
+
+
 def test_early_stopping_drops_whole_settings_by_their_mean():
     _, ran = sweep_here(*VDN, "search.trials=8", "search.early_stopping=true", "steps=1000", outcome=noisy)
     states = [record.state.name for record in records()]

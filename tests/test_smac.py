@@ -161,7 +161,7 @@ def test_a_crash_is_not_scored(game):
             (game / "crash").touch()
 
     make_env, teams, actors = attackers()
-    scores = Evaluator(make_env, teams, 1, 0).play(actors, 2, Purpose.TEST, Mode.GREEDY, crash_once)
+    scores = Evaluator(make_env, teams, 1, 0).play(actors, 2, Purpose.TEST, Mode.GREEDY, crash_once).means
     assert scores == pytest.approx({"return_mean": 20, "episode_length": 4, "win_rate": 1})
     assert len(launches(game)) == 2
 

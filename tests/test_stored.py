@@ -15,6 +15,8 @@ from ray.rllib.algorithms.algorithm import Algorithm
 from support import TESTS, cli
 
 from rl_service import load_policy
+from rl_service.envs import TASKS
+from rl_service.files import FORMAT
 from rl_service.jobs.files import flattened, read_job
 from rl_service.saved_policy import fingerprint
 
@@ -57,7 +59,8 @@ def test_a_policy_and_its_export_take_the_same_actions(run, made):
 @every_run
 def test_a_run_scores_as_it_did(run, made):
     stored, again = result_of(run)["evaluation"], json.loads(succeeds("evaluate", run, "--json"))
-    assert {name: again[name] for name in stored} == pytest.approx(stored, rel=1e-4)
+    for name, value in stored.items():
+        assert again[name] == (value and pytest.approx(value, rel=1e-4))
 
 
 @every_run
@@ -65,7 +68,11 @@ def test_a_run_extends_with_its_own_settings(run, made):
     before, rows = flattened(read_job(Path(run, "job.yaml"))), Path(run, "metrics.csv").read_text().count("\n")
     command = [word for word in made["commands"][run] if word != "steps=64"]
     succeeds("train", *command, "steps=128", "--out", run)
-    assert (before | {"steps": 128}).items() <= flattened(read_job(Path(run, "job.yaml"))).items()
+    after = flattened(read_job(Path(run, "job.yaml")))
+    assert (before | {"steps": 128}).items() <= after.items()
+    assert not any(after[f"training.{key}"] for key in ("normalise_observations", "stagger", "layer_norm"))
+    assert after["team_mean_over"] == ("possible" if after["env"] in TASKS else "present")
+    assert json.loads(Path(run, "run.json").read_text())["format"] == FORMAT
     assert result_of(run)["env_steps"] >= 128 and Path(run, "metrics.csv").read_text().count("\n") > rows
 
 

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support import train
-from test_contract import every_algorithm, quick, task
+from test_contract import ANY_SCALE, every_algorithm, quick, task
 
 from rl_service.policies.qmix import QMIX
 from rl_service.training import trainer
@@ -16,14 +16,14 @@ from rl_service.training.tape import Tape, substitutes
 
 
 def learner_state(algorithm, kind):
-    moving = {"recurrent": True, "standardise_rewards": True, "optimism": 0.8, "latent_every": 2, "target_every": 2}
-    settings = quick(algorithm, num_envs=8, warmup_steps=96, **moving)
+    moving = {"recurrent": True, "final_entropy": 0.1, "optimism": 0.8, "latent_every": 2, "target_every": 2}
+    settings = quick(algorithm, num_envs=8, warmup_steps=96, **moving, **ANY_SCALE)
     return train(algorithm, steps=256, training=settings, **task(kind)).get_state()["learner"].popitem()[1]
 
 
 @every_algorithm
 def test_training_from_tapes_equals_training_without(algorithm, kind, monkeypatch):
-    """Schedules, reward scales and targets all move between updates. NumPy's rounding is taken away."""
+    """Schedules, running statistics and targets all move between updates. NumPy's rounding is taken away."""
     with patch.dict(substitutes.SUBSTITUTES, clear=True):
         taped = learner_state(algorithm, kind)
     monkeypatch.setattr(Tape, "__call__", lambda self, procedure, *arguments: procedure(*arguments))

@@ -13,9 +13,10 @@ from numpy.random.mtrand import get_bit_generator, set_bit_generator
 from rl_service.envs.batched import BatchedEnv, Seed
 from rl_service.envs.outside.conversion import as_parallel
 from rl_service.envs.outside.guard import described, fault
+from rl_service.envs.outside.infos import InfoLedger
 from rl_service.errors import InputError
 from rl_service.observations import Reader, reader_for
-from rl_service.specs import EnvSpec
+from rl_service.specs import EnvSpec, TeamReward
 
 NAMES_SHOWN = 6
 
@@ -41,7 +42,9 @@ class GlobalRandomness:
 
 
 class Adapter(BatchedEnv):
-    """An agent's own reward is its individual reward; a team's is the mean or sum of those that the step returned."""
+    """An agent's own reward is its individual reward; a team's is the mean or the sum of its agents'."""
+
+    has_figures = True
 
     def __init__(
         self,
@@ -49,7 +52,7 @@ class Adapter(BatchedEnv):
         copies: int,
         seed: Seed,
         teams: Mapping[str, Sequence[str]] | None = None,
-        team_reward: str = "mean",
+        team_reward: TeamReward = TeamReward(),  # noqa: B008  (a tuple)
     ) -> None:
         rng = np.random.default_rng(seed)
         self.randomness = GlobalRandomness(rng)
@@ -66,10 +69,10 @@ class Adapter(BatchedEnv):
             {name: first.action_space(agent) for agent, name in self.names.items()},
             teams=teams,
             state_size=self.read_state.size if self.read_state else 0,
-            reward_note=_reward_note(teams, team_reward),
+            reward_note=_reward_note(teams, team_reward.kind),
         )
         super().__init__(spec, copies, int(rng.integers(2**63)))
-        self.mean = team_reward == "mean"
+        self.team_reward, self.ledger = team_reward, InfoLedger(copies)
         self.membership = np.array([[name in team for team in teams.values()] for name in self.names.values()], float)
         self.slots = {agent: slot for slot, agent in enumerate(self.names)}
         self.decoders = {agent: spec.everyone.codecs[name].decode for agent, name in self.names.items()}
@@ -99,9 +102,9 @@ class Adapter(BatchedEnv):
                     given = "" if isinstance(error, InputError) else f", on the actions {reprlib.repr(sent)}"
                     raise fault(self.out.elapsed[copy], described(error) + given) from error
         with np.errstate(invalid="ignore", over="ignore"):  # the guard names whose reward is not finite
-            totals = rewards @ self.membership
+            divisor = self.team_reward.divisor(paid @ self.membership, self.membership.sum(0))
             self.out.individual_reward[...] = rewards
-            self.out.team_reward[...] = totals / np.maximum(paid @ self.membership, 1) if self.mean else totals
+            self.out.team_reward[...] = rewards @ self.membership / divisor
 
     def _reset(self, copy: int, seed: int) -> None:
         env = self.envs[copy]
@@ -112,6 +115,8 @@ class Adapter(BatchedEnv):
         if not self.live[copy]:
             raise InputError("`agents` is empty after reset()")
         self._show(copy, self.live[copy], *result)
+        self.ledger.episodes[copy].clear()
+        self._note(copy, result[1], stepped=False)
 
     def _step(self, copy: int, actions: dict[Any, Any]) -> dict[Any, Any]:
         env, out = self.envs[copy], self.out
@@ -127,7 +132,16 @@ class Adapter(BatchedEnv):
             # Values bootstrap from the final observation; where there is none, from the one before.
             observations = {agent: observations.get(agent, self.shown[copy].get(agent)) for agent in present}
         self._show(copy, present, observations, infos)
+        self._note(copy, infos, stepped=True)
         return rewards
+
+    def _note(self, copy: int, infos: dict, stepped: bool) -> None:
+        for agent, info in infos.items():
+            if isinstance(info, dict) and info and agent in self.slots:
+                self.ledger.note(copy, self.slots[agent], info, stepped)
+
+    def figures(self, copy: int, slots: Sequence[int]) -> dict[str, float]:
+        return self.ledger.figures(copy, slots)
 
     def _show(self, copy: int, present: list[Any], observations: dict, infos: dict) -> None:
         out, alive, seen, noted = self.out, [False] * len(self.slots), {}, {}

@@ -78,8 +78,10 @@ class TupleEnv:
         if not isinstance(info, dict):
             return self._by_agent(info, "infos")
         if "action_mask" not in info:
-            return {}
-        return {agent: {"action_mask": mask} for agent, mask in self._by_agent(info["action_mask"], "masks").items()}
+            return dict.fromkeys(self.possible_agents, info)
+        return {
+            agent: info | {"action_mask": mask} for agent, mask in self._by_agent(info["action_mask"], "masks").items()
+        }
 
 
 def _first_action(space: Any) -> Any:

@@ -1,7 +1,7 @@
 """Turns an outside environment's faults into a sentence that names the agent and the step."""
 
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -42,7 +42,7 @@ class Guarded(BatchedEnv):
 
     def __init__(self, env: BatchedEnv) -> None:
         self.env, self.spec, self.copies, self.out = env, env.spec, env.copies, env.out
-        self.evaluation_copies = env.evaluation_copies
+        self.evaluation_copies, self.has_figures = env.evaluation_copies, env.has_figures
         self._shapes = [values.shape for values in env.out]
 
     def start(self, copies: np.ndarray) -> None:
@@ -77,6 +77,9 @@ class Guarded(BatchedEnv):
             living = ", ".join(np.array(agents)[out.alive[out.elapsed.argmax()]][:3])
             raise fault(ENDLESS, f"it never ends for {living}; if that is meant, give the job an `episode_limit`")
         return out
+
+    def figures(self, copy: int, slots: Sequence[int]) -> dict[str, float]:
+        return self.env.figures(copy, slots)
 
     def render(self, copy: int = 0) -> np.ndarray:
         try:

@@ -42,6 +42,12 @@ def standardised(values: Tensor, mask: Tensor) -> Tensor:
     return centred / (masked_mean(centred.square(), mask).sqrt() + 1e-8)
 
 
+def explained_variance(error: Tensor, target: Tensor, mask: Tensor) -> Tensor:
+    """1 for a perfect estimate of `target`, and 0 for one that is no better than a constant."""
+    unexplained, whole = (masked_mean((own - masked_mean(own, mask)).square(), mask) for own in (error, target))
+    return 1 - (unexplained + 1e-20) / (whole + 1e-20)
+
+
 def ramp(start: float, end: float, progress: float | Tensor) -> Tensor:
     """A linear schedule, which stays at `end` once `progress` passes 1."""
     return start + (end - start) * torch.as_tensor(progress).clamp(0, 1)

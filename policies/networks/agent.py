@@ -2,19 +2,20 @@
 
 from torch import Tensor, nn
 
+from rl_service.policies.networks.layers import NetworkSettings
 from rl_service.policies.networks.recurrent import Carry, Network
-from rl_service.settings import Settings, setting
+from rl_service.settings import setting
 from rl_service.specs import TeamSpec
 from rl_service.trajectory import Trajectory
 
 
-class ActorSettings(Settings):
+class ActorSettings(NetworkSettings):
     actor_width: int = setting(64, "Units in each hidden layer of an agent's own network", ge=1, le=16384)
     share_weights: bool = setting(True, "All agents use one network, and are told apart by their id")
 
 
 class HistorySettings(ActorSettings):
-    recurrent: bool = setting(False, "Make the second hidden layer a GRU")
+    recurrent: bool = setting(False, "Make the last hidden layer a GRU")
     previous_action: bool = setting(True, "An agent also sees its own previous action")
 
 
@@ -47,9 +48,8 @@ class AgentNetwork(nn.Module):
         self.encoder = ObservationEncoder(spec)
         self.context = {"previous_action": spec.action_size} if settings.previous_action else {}
         inputs = [self.encoder.size, *self.context.values()]
-        self.network = Network(
-            inputs, width, spec.action_size, spec.size, settings.share_weights, memory if settings.recurrent else None
-        )
+        remembers = memory if settings.recurrent else None
+        self.network = Network(inputs, width, spec.action_size, spec.size, settings.share_weights, remembers, settings)
         self.carry_sizes = self.context | self.network.carry_sizes
 
     def forward(self, observation: Tensor, carry: Carry) -> tuple[Tensor, Carry]:

@@ -32,7 +32,9 @@ class ActionCritic(nn.Module):
         self.central, self.for_team = central, for_team
         seen, owners = spec.size if central else 1, 1 if for_team else spec.size
         inputs = [seen * features, seen * spec.action_size]
-        self.heads = nn.ModuleList(MLP(inputs, s.critic_width, 1, owners, s.share_weights) for _ in range(heads))
+        self.heads = nn.ModuleList(
+            MLP(inputs, s.critic_width, 1, owners, s.share_weights, s.depth).styled(s) for _ in range(heads)
+        )
 
     def each(self, features: Tensor, action: Tensor, own_action: Tensor | None = None) -> list[Tensor]:
         """[N, T, B] per head. In agent i's value, `own_action[i]` takes the place of `action[i]`."""
@@ -47,17 +49,29 @@ class ActionCritic(nn.Module):
         return reduce(torch.minimum, self.each(features, action, own_action))
 
 
+class ActionValues(nn.Module):
+    """Q_i of an agent's own features, which is linear in its one-hot action."""
+
+    def __init__(self, spec: TeamSpec, s: Any) -> None:
+        super().__init__()
+        sizes = [spec.observation_size], s.critic_width, spec.action_size
+        self.network = MLP(*sizes, spec.size, s.share_weights, s.depth).styled(s)
+
+    def forward(self, features: Tensor, action: Tensor) -> Tensor:
+        return (self.network(features) * action).sum(-1)
+
+
 class ValueCritic(nn.Module):
     """V(state) for the team if `central`, else V_i(own observation). It learns returns in standardised units."""
 
     DECAY = 0.99  # of the running statistics, per rollout
     moments: Tensor
 
-    def __init__(self, spec: TeamSpec, width: int, shared: bool, central: bool) -> None:
+    def __init__(self, spec: TeamSpec, s: Any, central: bool) -> None:
         super().__init__()
         self.central = central
         inputs, agents = (spec.global_state_size, 1) if central else (spec.observation_size, spec.size)
-        self.network = MLP([inputs], width, 1, agents, shared)
+        self.network = MLP([inputs], s.critic_width, 1, agents, s.share_weights, s.depth).styled(s)
         self.register_buffer("moments", torch.zeros(3, dtype=torch.float64))  # decayed sums of 1, G and G²
 
     def forward(self, rows: Trajectory) -> Tensor:

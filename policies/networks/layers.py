@@ -5,9 +5,20 @@ reinforcement learning about four times faster than the usual [samples, features
 """
 
 from collections.abc import Sequence
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+
+from rl_service.settings import Settings, setting
+
+RELU_GAIN, OUTPUT_GAIN = 2**0.5, 0.01  # of orthogonal weights
+
+
+class NetworkSettings(Settings):
+    depth: int = setting(2, "Hidden layers of actors and critics", ge=1, le=64)
+    layer_norm: bool = setting(False, "Normalise each hidden layer, which keeps values from diverging")
+    orthogonal_init: bool = setting(False, "Start from orthogonal weights, and from outputs near zero")
 
 
 def uniform(*shape: int, fan_in: int) -> nn.Parameter:
@@ -39,6 +50,16 @@ class Linear(nn.Module):
             self.register_parameter(f"weight_{index}", weight)
         self.bias = uniform(bias_sets, outputs, 1, fan_in=sum(inputs))
 
+    @torch.no_grad()
+    def make_orthogonal(self, gain: float) -> None:
+        """Biases stay random, if no larger than the weights: with none, LayerNorm would hide an input's size."""
+        sizes = [weight.shape[-1] for weight in self.weights]
+        for own in zip(*self.weights, strict=True):
+            # In float64, so that learners on unlike processors round to the same weights.
+            whole = nn.init.orthogonal_(torch.empty(len(own[0]), sum(sizes), dtype=torch.float64), gain)
+            torch._foreach_copy_(own, whole.split(sizes, 1))
+        self.bias.mul_(min(gain, 1))
+
     def forward(self, *inputs: Tensor) -> Tensor:
         total: Tensor = self.bias
         for weight, values in zip(self.weights, inputs, strict=True):
@@ -61,9 +82,30 @@ class MLP(nn.Module):
         sets, sizes = 1 if shared else agents, [width] * depth + [outputs]
         self.first = Linear(inputs, sizes[0], sets, agents)
         self.rest = nn.ModuleList(Linear([width], size, sets, sets) for size in sizes[1:])
+        self.layer_norm = False
+
+    def styled(self, settings: NetworkSettings, output_gain: float = OUTPUT_GAIN) -> Self:
+        """With the LayerNorm and the first weights that `settings` ask for."""
+        self.layer_norm = settings.layer_norm
+        if settings.orthogonal_init:
+            layers: list[Any] = [self.first, *self.rest]
+            for layer in layers:
+                layer.make_orthogonal(output_gain if layer is layers[-1] else RELU_GAIN)
+        return self
+
+    @torch.no_grad()
+    def shift_output(self, amount: float) -> None:
+        last: Any = self.rest[-1]
+        last.bias += amount
 
     def forward(self, *inputs: Tensor) -> Tensor:
         activations = self.first.forward(*map(columns, inputs))
         for layer in self.rest:
-            activations = layer.forward(activations.relu_())
+            activations = layer.forward((_layer_norm(activations) if self.layer_norm else activations).relu_())
         return rows_like(activations, inputs[0])
+
+
+def _layer_norm(activations: Tensor) -> Tensor:
+    """With no gain or bias of its own. torch's wants features last, and is slower here even so."""
+    centred = activations - activations.mean(1, keepdim=True)
+    return centred * ((centred * centred).mean(1, keepdim=True) + 1e-5).rsqrt()

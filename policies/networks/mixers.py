@@ -3,12 +3,12 @@
 from torch import Tensor, nn
 from torch.nn.functional import elu
 
-from rl_service.policies.networks.layers import MLP
-from rl_service.settings import Settings, setting
+from rl_service.policies.networks.layers import MLP, NetworkSettings
+from rl_service.settings import setting
 from rl_service.specs import TeamSpec
 
 
-class HypernetworkSettings(Settings):
+class HypernetworkSettings(NetworkSettings):
     hypernetwork_width: int = setting(64, "Hidden units of the networks that make the mixer's weights", ge=1, le=16384)
 
 
@@ -29,10 +29,13 @@ class MonotonicMixer(nn.Module):
     def __init__(self, spec: TeamSpec, settings: MixerSettings) -> None:
         super().__init__()
         state, hyper, width = [spec.global_state_size], settings.hypernetwork_width, settings.mixer_width
-        self.first_weight = MLP(state, hyper, spec.size * width, depth=1)
-        self.first_bias = MLP(state, hyper, width, depth=0)
-        self.second_weight = MLP(state, hyper, width, depth=1)
-        self.second_bias = MLP(state, width, 1, depth=1)
+        self.first_weight = MLP(state, hyper, spec.size * width, depth=1).styled(settings)
+        self.first_bias = MLP(state, hyper, width, depth=0).styled(settings)
+        self.second_weight = MLP(state, hyper, width, depth=1).styled(settings)
+        self.second_bias = MLP(state, width, 1, depth=1).styled(settings)
+        if settings.orthogonal_init:  # it starts as VDN's sum; from random weights, the utilities often drift away
+            self.first_weight.shift_output(width**-0.5)
+            self.second_weight.shift_output(width**-0.5)
 
     def forward(self, utility: Tensor, state: Tensor) -> Tensor:
         def generate(network: MLP) -> Tensor:  # [outputs, T, B]
@@ -48,8 +51,10 @@ class LinearMixer(nn.Module):
 
     def __init__(self, spec: TeamSpec, settings: HypernetworkSettings) -> None:
         super().__init__()
-        self.weight = MLP([spec.global_state_size], settings.hypernetwork_width, spec.size, depth=1)
-        self.bias = MLP([spec.global_state_size], settings.hypernetwork_width, 1, depth=1)
+        self.weight = MLP([spec.global_state_size], settings.hypernetwork_width, spec.size, depth=1).styled(settings)
+        self.bias = MLP([spec.global_state_size], settings.hypernetwork_width, 1, depth=1).styled(settings)
+        if settings.orthogonal_init:
+            self.weight.shift_output(1)
 
     def forward(self, state: Tensor) -> tuple[Tensor, Tensor]:
         return self.weight(state).squeeze(0).movedim(-1, 0).abs(), self.bias(state).squeeze((0, -1))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from rl_service.policies.networks.layers import MLP, uniform
+from rl_service.policies.networks.layers import MLP, RELU_GAIN, NetworkSettings, uniform
 from rl_service.trajectory import Trajectory
 
 Carry = dict[str, Tensor]
@@ -55,20 +55,27 @@ class GRU(nn.Module):
 
 
 class Network(nn.Module):
-    """Two hidden layers for each agent. With a `memory` name the second is a GRU, whose state is that carry entry."""
+    """Hidden layers for each agent. With a `memory` name the last is a GRU, whose state is that carry entry."""
 
     def __init__(
-        self, inputs: Sequence[int], width: int, outputs: int, agents: int, shared: bool, memory: str | None
+        self,
+        inputs: Sequence[int],
+        width: int,
+        outputs: int,
+        agents: int,
+        shared: bool,
+        memory: str | None,
+        s: NetworkSettings,
     ) -> None:
         super().__init__()
         self.memory = memory
         self.carry_sizes = {memory: width} if memory else {}
         if memory:
-            self.body = MLP(inputs, width, width, agents, shared, depth=0)
+            self.body = MLP(inputs, width, width, agents, shared, max(s.depth - 2, 0)).styled(s, RELU_GAIN)
             self.gru = GRU(width, 1 if shared else agents)
-            self.head = MLP([width], width, outputs, 1 if shared else agents, depth=0)
+            self.head = MLP([width], width, outputs, 1 if shared else agents, depth=0).styled(s)
         else:
-            self.body = MLP(inputs, width, outputs, agents, shared)
+            self.body = MLP(inputs, width, outputs, agents, shared, s.depth).styled(s)
 
     def forward(self, inputs: Sequence[Tensor], carry: Carry) -> tuple[Tensor, Carry]:
         """One step: inputs [N, B, size] to the output, and this network's part of the next carry."""

@@ -42,7 +42,9 @@ class CounterfactualCritic(nn.Module):
     def __init__(self, spec: TeamSpec, settings: Any) -> None:
         super().__init__()
         inputs = [spec.global_state_size, spec.observation_size, (spec.size - 1) * spec.action_size]
-        self.network = MLP(inputs, settings.critic_width, spec.action_size, spec.size, shared=True)
+        self.network = MLP(inputs, settings.critic_width, spec.action_size, spec.size, True, settings.depth).styled(
+            settings
+        )
 
     def forward(self, rows: Trajectory, choice: Tensor) -> TeamValues:
         others = own_first(choice)[..., choice.shape[-1] :]

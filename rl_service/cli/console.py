@@ -4,11 +4,13 @@ import logging
 import signal
 import threading
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 from rich.console import Console
 
 NOT_IN_HEADLINE = ("env_steps", "episode_length", "sampled_return_mean")
+HEADLINE_FIGURES = 5
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
@@ -23,12 +25,13 @@ class LogToConsole(logging.Handler):
 
 
 def figures(values: Mapping[str, Any]) -> str:
-    return "  ".join(f"{name} {'-' if value is None else format(value, '.4g')}" for name, value in values.items())
+    numbers = {name: value for name, value in values.items() if not isinstance(value, bool)}
+    return "  ".join(f"{name} {'-' if value is None else format(value, '.4g')}" for name, value in numbers.items())
 
 
 def headline(evaluation: Mapping[str, Any]) -> dict[str, Any]:
     """The figures of an evaluation that progress has room for."""
-    return {name: value for name, value in evaluation.items() if name not in NOT_IN_HEADLINE}
+    return dict(islice(((k, v) for k, v in evaluation.items() if k not in NOT_IN_HEADLINE), HEADLINE_FIGURES))
 
 
 def stop_on_signals(stop: threading.Event) -> None:

@@ -6,6 +6,7 @@ from contextlib import redirect_stdout
 
 from rl_service.cli.console import figures, say
 from rl_service.cli.outputs import output_file
+from rl_service.cli.verdict import verdict
 from rl_service.jobs.files import merged, parse_overrides
 from rl_service.runs.place import readable
 from rl_service.video import SUFFIXES, write_video
@@ -27,3 +28,5 @@ def evaluate_command(
     if stored.stage.spec.reward_note:
         say(stored.stage.spec.reward_note)
     print(json.dumps(evaluation) if as_json else f"Test episodes, greedy actions: {figures(evaluation)}")
+    if problem := verdict(evaluation):
+        (say if as_json else print)(problem)

@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from datetime import timedelta
 from itertools import islice
 from pathlib import Path
@@ -64,7 +65,7 @@ class SweepProgress:
 def sweep_command(arguments: list[str], out: str | None, dry_run: bool) -> None:
     files = [argument for argument in arguments if names_file(argument)]
     grid = parse_grid(load_job(arguments), parse_overrides([word for word in arguments if word not in files]))
-    from rl_service.sweeps.directory import OWN_FILES, SweepDirectory  # only now: these are slow to import
+    from rl_service.sweeps.directory import OWN_FILES, SweepDirectory, as_first_resolved  # slow to import
     from rl_service.sweeps.trial import disk_bytes, plan_grid
 
     here = os.environ.get("RAY_ADDRESS", "local") == "local"
@@ -78,6 +79,9 @@ def sweep_command(arguments: list[str], out: str | None, dry_run: bool) -> None:
         directory = SweepDirectory(place, grid)
         cells = zip(grid.cells, plans, strict=True)
         settled = [directory.settle(cell.folder, cell, own[0]) for cell, own in cells]
+        if grid.search:
+            today = [own[0] for own in plans]
+            grid = replace(grid, cells=list(map(as_first_resolved, grid.cells, today, settled, strict=True)))
         if not is_uri(location):
             directory.check_room(disk)
         from rl_service.sweeps.sweep import Sweep
@@ -103,13 +107,15 @@ def sweep_command(arguments: list[str], out: str | None, dry_run: bool) -> None:
 
 
 def _print_costs(grid: Grid, plans: Sequence[Sequence[Planned]], disk: int) -> None:
-    steps = [own[0].job["steps"] for own in plans]
+    tasks = len(grid.cells[0].on_tasks())
+    steps = [sum(planned.job["steps"] for planned in own[:tasks]) // tasks for own in plans]
     memory = [max(planned.replay_bytes for planned in own) / 1e9 for own in plans]
     rows = zip(grid.cells, steps, memory, strict=True)
     _print_lines([(cell.label, f"{count:>13,} steps  {size:6.2f} GB") for cell, count, size in rows])
     seeds, search = len(grid.seeds), grid.search
     each = f"({search.trials} tried × {search.seeds or seeds} + {seeds} fresh)" if search else seeds
-    print(f"Trials: {len(grid.cells) * grid.trials_per_cell:,} = {len(grid.cells):,} settings × {each} seeds")
+    on = f" × {tasks} tasks" if tasks > 1 else ""
+    print(f"Trials: {len(grid.cells) * grid.trials_per_cell:,} = {len(grid.cells):,} settings × {each} seeds{on}")
     print(f"Steps: {sum(steps) * grid.trials_per_cell:,} in all")
     print(f"Memory: up to {max(memory):.2f} GB of replay for each trial")
     print(f"Disk: {disk / 1e9:,.1f} GB for the checkpoints that finished trials keep")
@@ -119,12 +125,17 @@ def _print_results(sweep: Sweep, metric: str) -> None:
     by_label = defaultdict(list)
     for path, entry in sweep.directory.entries.items():
         if entry["role"] != "search" and (outcome := sweep.outcomes.get(path)):
-            by_label[entry["label"]].append(outcome.evaluation.get(metric))
+            by_label[entry["label"]].append(outcome)
     lines = []
-    for label, values in by_label.items():
-        known = [value for value in values if value is not None]
+    for label, outcomes in by_label.items():
+        known = [value for outcome in outcomes if (value := outcome.evaluation.get(metric)) is not None]
         mean = figures({metric: statistics.fmean(known) if known else None})
-        lines.append((label, f"{mean}  (mean of {len(known)} of {len(values)} seeds; test episodes, greedy actions)"))
+        text = f"{mean}  (mean of {len(known)} of {len(outcomes)} seeds; test episodes, greedy actions)"
+        if idle := sum(outcome.updates == 0 for outcome in outcomes):
+            text += f"  {idle} never updated"
+        elif poor := sum(outcome.evaluation.get("beats_random") is False for outcome in outcomes):
+            text += f"  {poor} no better than random play"
+        lines.append((label, text))
     _print_lines(lines)
     name = sweep.directory.place.name
     print(f"Finished {sweep.done - len(sweep.failures):,} of {sweep.total:,} trials. Results are in {name}")

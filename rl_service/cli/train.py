@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from rl_service.cli.console import console, figures, headline, say, stop_on_signals
+from rl_service.cli.verdict import verdict
 from rl_service.errors import InputError
 from rl_service.jobs.files import load_job
 from rl_service.jobs.schema import SWEEP_KEYS, Job
@@ -76,3 +77,5 @@ def train_command(arguments: list[str], out: str | None) -> None:
             result = run.complete()
     print(f"Finished {result['env_steps']:,} steps in {result['wall_seconds']:.0f} s. Results are in {place.name}")
     print(f"Test episodes, greedy actions: {figures(result['evaluation'])}")
+    if problem := verdict(result["evaluation"], result.get("updates")):
+        print(problem)

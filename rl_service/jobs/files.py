@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -124,6 +125,10 @@ def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
         both = isinstance(value, dict) and isinstance(result.get(key), dict)
         result[key] = merged(result[key], value) if both else value
     return result
+
+
+def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    return reduce(merged, layers, {})
 
 
 def flattened(data: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:

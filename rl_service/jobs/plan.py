@@ -38,7 +38,10 @@ class Learning:
 
     def build(self, seed: int) -> Method:
         with TorchRandomness(stream(seed, Purpose.WEIGHTS, self.team.slots[0])).active():
-            return self.method_class(self.team.spec, self.settings)
+            method = self.method_class(self.team.spec, self.settings)
+        if self.settings.normalise_observations:
+            method.actor.normalise_inputs()
+        return method
 
     def replay_bytes(self, compact: bool) -> int:
         if not isinstance(self.settings, OffPolicySettings):
@@ -69,7 +72,7 @@ def make_plan(requested: Mapping[str, Any]) -> Plan:
     job = Job.parse(requested)
     algorithm, stage = method_name(job.algorithm), set_stage(job)
     leader = stage.teams[0]
-    steps = job.steps or preset_settings(algorithm, job.preset, stage.task, leader.spec.discrete)["steps"]
+    steps = job.steps or preset_settings(algorithm, job.preset, stage.task, leader.spec)["steps"]
     learning = _plan_learning(job, stage, steps)
     frozen, entries = {}, dict(job.teams)
     for team in stage.teams:
@@ -159,7 +162,7 @@ def _learning(
     for key in shared.keys() & given.keys():
         if given[key] != shared[key]:
             raise InputError(f"{section}.{key}: all teams play in the same rounds, so give them all {shared[key]}")
-    preset = preset_settings(algorithm, job.preset, stage.task, team.spec.discrete)
+    preset = preset_settings(algorithm, job.preset, stage.task, team.spec)
     del preset["steps"]
     own = Learning(team, algorithm, kind, kind.Settings.parse(preset | defaults | given | shared, section))
     if job.preset == "default" and "replay_size" not in given:

@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from rl_service.jobs.files import parse_yaml
+from rl_service.specs import TeamSpec
 
 PRESETS = Path(__file__).parents[1] / "policies" / "presets.yaml"
+FEW_AGENTS = 4
 
 
 @cache
@@ -18,10 +20,14 @@ def preset_layers(algorithm: str, preset: str) -> dict[str, dict[str, Any]]:
     return _presets()["algorithms"].get(algorithm, {}).get(preset, {})
 
 
-def preset_settings(algorithm: str, preset: str, task: str, discrete: bool) -> dict[str, Any]:
+def preset_settings(algorithm: str, preset: str, task: str, team: TeamSpec) -> dict[str, Any]:
     """`steps` and `training` settings: those for all tasks, then for the kind of action, then for this task."""
+    if task == "outside":
+        own = [task, *["outside_many"] * (team.size > FEW_AGENTS)]
+    else:
+        own = ["built_in", *["smax"] * (task == "smac"), task]
     settings: dict[str, Any] = {}
-    for layer in ("all", "discrete" if discrete else "continuous", *["smax"] * (task == "smac"), task):
+    for layer in ("all", team.action_kind, *own):
         for layers in (_presets()["every_algorithm"][preset], preset_layers(algorithm, preset)):
             settings |= layers.get(layer, {})
     return settings

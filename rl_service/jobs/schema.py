@@ -86,6 +86,9 @@ class Job(Settings):
     resources: Resources = setting(Resources(), "Where it runs; may change when a run is resumed")
     teams: dict[str, TeamJob] = setting({}, "Who plays with which algorithm, saved policy or script")
     team_reward: Literal["mean", "sum"] = setting("mean", "How an outside environment's rewards make the team's")
+    team_mean_over: Literal["possible", "present"] = setting(
+        "possible", "The mean counts all the team's agents, or only those paid on the step, which can pay for leaving"
+    )
     episode_limit: int | None = setting(None, "Truncate an outside environment's episodes after this many steps", ge=1)
 
     @classmethod

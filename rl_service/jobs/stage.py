@@ -9,7 +9,7 @@ from rl_service.errors import InputError
 from rl_service.jobs.schema import Job
 from rl_service.policies import method_name
 from rl_service.policies.actors import Actor
-from rl_service.specs import EnvSpec
+from rl_service.specs import EnvSpec, TeamReward
 from rl_service.training.evaluation import Evaluator
 from rl_service.training.scripts import scripted_actor
 from rl_service.training.teams import Team, arrange_teams
@@ -35,7 +35,8 @@ class Stage:
 
 def set_stage(job: Job) -> Stage:
     wanted = {name: team.agents for name, team in job.teams.items()}
-    make_env = EnvMaker(job.env, job.env_config, wanted, job.team_reward, job.episode_limit).resolved()
+    reward = TeamReward(job.team_reward, job.team_mean_over)
+    make_env = EnvMaker(job.env, job.env_config, wanted, reward, job.episode_limit).resolved()
     with closing(make_env(1, 0)) as env:
         teams = arrange_teams(env.spec, wanted)
     leading = [team for team in teams if algorithm_of(job, team) == method_name(job.algorithm)]

@@ -3,11 +3,14 @@
 import csv
 import json
 from collections.abc import Iterator, Sequence
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 from rl_service.errors import InputError
 from rl_service.files import FORMAT
+from rl_service.jobs.files import flattened, layered, nested
+from rl_service.jobs.upgrade import upgraded_job
 from rl_service.reports.comparison import Task
 from rl_service.reports.formats import to_csv
 from rl_service.reports.records import CLOCK, Run, Setting, defined, reading
@@ -54,7 +57,8 @@ def read_data(report: Path) -> Iterator[tuple[Setting, int, Run]]:
         return
     with reading(report / SETTINGS):
         settings = {
-            own["id"]: Setting(own["job"], own["swept"], own["label"], own["role"]) for own in stored["settings"]
+            own["id"]: Setting(_upgraded(own["job"]), own["swept"], own["label"], own["role"])
+            for own in stored["settings"]
         }
         runs = {(own["id"], seed): Run() for own in stored["settings"] for seed in own["seeds"]}
     with reading(report / CURVES):
@@ -65,6 +69,11 @@ def read_data(report: Path) -> Iterator[tuple[Setting, int, Run]]:
             runs[who].result = figures
     for (number, seed), run in runs.items():
         yield settings[number], seed, run
+
+
+def _upgraded(job: dict[str, Any]) -> dict[str, Any]:
+    """Of a job by dotted key."""
+    return flattened(upgraded_job(layered(*starmap(nested, job.items()))))
 
 
 def _rows(path: Path) -> Iterator[tuple[tuple[int, int], dict[str, float]]]:

@@ -11,12 +11,14 @@ from typing import Any
 from rl_service.errors import InputError
 from rl_service.files import IDENTITY, JOB, METRICS, RESULT, SWEEP
 from rl_service.jobs.files import flattened, parse_yaml
+from rl_service.jobs.upgrade import upgraded_job
 from rl_service.reports.data import CURVES, FINALS, SETTINGS, read_data
 from rl_service.reports.records import CLOCK, Run, Setting, as_key, defined, reading
 from rl_service.runs.directory import read_identity
 from rl_service.runs.metrics import evaluation_in, read_rows
 
 FILES = (SWEEP, IDENTITY, JOB, METRICS, RESULT, SETTINGS, CURVES, FINALS)  # all that a report reads
+UNREPORTED = dict.fromkeys(["episodes", "random_return_mean", "beats_random"])  # not figures to rank settings by
 
 
 def load_settings(places: Iterable[tuple[str, Path]]) -> list[Setting]:
@@ -76,7 +78,7 @@ def _read_job(directory: Path, swept: Mapping[str, Any]) -> tuple[dict[str, Any]
 @lru_cache(maxsize=1024)
 def _parse_job(text: str) -> dict[str, Any]:
     """YAML is slow to parse, and without their seed lines a setting's jobs are one text."""
-    return flattened(parse_yaml(text, "YAML"))
+    return flattened(upgraded_job(parse_yaml(text, "YAML")))
 
 
 def _read_run(directory: Path) -> Run:
@@ -90,4 +92,4 @@ def _read_run(directory: Path) -> Run:
     if not (directory / RESULT).exists():
         return Run(rows)
     with reading(directory / RESULT):
-        return Run(rows, defined(json.loads((directory / RESULT).read_bytes())["evaluation"] | {"episodes": None}))
+        return Run(rows, defined(json.loads((directory / RESULT).read_bytes())["evaluation"] | UNREPORTED))

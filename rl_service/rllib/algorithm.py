@@ -25,6 +25,7 @@ from rl_service.errors import InputError
 from rl_service.files import FINAL, atomic_write, write_json
 from rl_service.jobs.plan import check_resources, make_plan
 from rl_service.jobs.schema import Job
+from rl_service.jobs.upgrade import is_format_1, upgraded_job, upgraded_state
 from rl_service.rllib.cluster import connect_for, without_route_lookup
 from rl_service.rllib.config import MethodConfig
 from rl_service.rllib.groups import Learners, Runners
@@ -54,6 +55,7 @@ class MethodAlgorithm(Algorithm):
         return PlacementGroupFactory(Job.parse(job).resources.bundles)
 
     def setup(self, config: MethodConfig) -> None:
+        self._asked = config
         plan = self.plan = make_plan(config.to_job())
         check_resources(plan)
         if plan.stage.spec.reward_note:
@@ -103,6 +105,7 @@ class MethodAlgorithm(Algorithm):
     def step(self) -> dict[str, Any]:
         plan, first_step, started = self.plan, self.env_steps, time.perf_counter()
         scores: list[np.ndarray] = []
+        infos: list[dict[str, float]] = []
 
         def passed(multiple: float) -> bool:
             return first_step // multiple < self.env_steps // multiple or first_step < plan.steps <= self.env_steps
@@ -110,6 +113,7 @@ class MethodAlgorithm(Algorithm):
         while not scores or not (passed(plan.evaluate_every / REPORTS_PER_EVALUATION) or self.pause.is_set()):
             self.training_step()
             scores.append(self.sample.scores)
+            infos += self.sample.infos
         speed = (self.env_steps - first_step) / (time.perf_counter() - started)
         if passed(plan.evaluate_every) or not self.evaluation:
             self.evaluation = self.evaluate() | {"env_steps": self.env_steps}
@@ -117,7 +121,7 @@ class MethodAlgorithm(Algorithm):
             "env_steps": self.env_steps,
             NUM_ENV_STEPS_SAMPLED_LIFETIME: self.env_steps,
             "env_steps_per_second": speed,
-            ENV_RUNNER_RESULTS: mean_scores(self.sample.score_names, np.concatenate(scores)),
+            ENV_RUNNER_RESULTS: mean_scores(self.sample.score_names, np.concatenate(scores), infos),
             LEARNER_RESULTS: self.learner_group.first("report"),
             EVALUATION_RESULTS: self.evaluation,
             DONE: self.env_steps >= plan.steps,
@@ -133,8 +137,9 @@ class MethodAlgorithm(Algorithm):
     def team_policy(self) -> Policy:
         """The current policy, as `load_policy` would give it. It shares the algorithm's weights."""
         job = self.plan.job.as_data()
-        about = {key: job[key] for key in ("algorithm", "env", "team_reward")} | {"env_steps": self.env_steps}
-        return Policy(self.env_runner.actors | self.plan.frozen, about | {"evaluation": self.evaluation})
+        about = {key: job[key] for key in ("algorithm", "env", "team_reward", "team_mean_over")}
+        about |= {"env_steps": self.env_steps, "evaluation": self.evaluation}
+        return Policy(self.env_runner.actors | self.plan.frozen, about)
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """Everything that an exact resume needs, as arrays and plain data. Replay is a view, not a copy."""
@@ -151,6 +156,7 @@ class MethodAlgorithm(Algorithm):
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
+        state = upgraded_state(state)
         if state["algorithm"] != self.config.algorithm:
             raise InputError(f"this checkpoint is of {state['algorithm']}, not of {self.config.algorithm}")
         if state["frozen_teams"] != fingerprint(self.plan.frozen):
@@ -176,7 +182,12 @@ class MethodAlgorithm(Algorithm):
         return str(directory)
 
     def restore_from_path(self, path: str | Path, *args: Any, **kwargs: Any) -> None:
-        self.set_state(read_checkpoint(_local(path) / CHECKPOINT_FILE))
+        state = read_checkpoint(_local(path) / CHECKPOINT_FILE)
+        if is_format_1(state):  # it was built with today's presets for the keys that format 1 lacked
+            job = upgraded_job({key: value for key, value in self._asked.to_job().items() if key != "team_mean_over"})
+            self.cleanup()
+            self.setup(self._asked.copy(copy_frozen=False).job(**job))
+        self.set_state(state)
 
     @classmethod
     def from_checkpoint(cls, path: Any, *args: Any, **kwargs: Any) -> Self:

@@ -34,7 +34,9 @@ class TeamEnvRunner(EnvRunner, Checkpointable):
             copies = len(range(index, plan.settings.num_envs, max(self.config.num_env_runners, 1)))
             actors = self.actors | plan.frozen | plan.scripted
             seed = stream(plan.job.seed, Purpose.ROLLOUT, index, env_steps)
-            self._rollout = Rollout(plan.stage.make_env, plan.stage.teams, actors, plan.learning, copies, seed)
+            self._rollout = Rollout(
+                plan.stage.make_env, plan.stage.teams, actors, plan.learning, copies, seed, plan.settings.stagger
+            )
         return self._rollout
 
     def sample(self, *, weights: dict[str, Arrays] | None = None, env_steps: int = 0, **kwargs: Any) -> Sample:

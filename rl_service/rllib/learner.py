@@ -71,7 +71,7 @@ class TeamLearner(TorchLearner):
 
     def report(self) -> dict[str, Any]:
         """Losses and diagnostics since the last report, by team."""
-        return {team: own.diagnostics.take() | {"updates": own.updates} for team, own in self.trainers.items()}
+        return {team: own.report() for team, own in self.trainers.items()}
 
     def get_state(self, components: Any = None, **kwargs: Any) -> dict[str, Any]:
         if components:  # RLlib's `get_weights`

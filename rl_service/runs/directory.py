@@ -22,6 +22,7 @@ from rl_service.files import (
     write_text,
 )
 from rl_service.jobs.files import flattened, read_job, to_yaml
+from rl_service.jobs.upgrade import upgraded_job
 from rl_service.runs.metrics import MetricsFile
 
 CHECKPOINTS_KEPT = 2  # the one before the newest is the way out of a damaged disk block
@@ -68,7 +69,7 @@ class RunDirectory:
         self.metrics = MetricsFile(path / METRICS)
 
     def stored_job(self) -> dict[str, Any] | None:
-        return read_job(self.path / JOB) if self.identity and (self.path / JOB).exists() else None
+        return upgraded_job(read_job(self.path / JOB)) if self.identity and (self.path / JOB).exists() else None
 
     def job_to_continue(self, requested: Mapping[str, Any], resolved: dict[str, Any]) -> dict[str, Any]:
         """The job to run here, given the one that the user asked for."""
@@ -84,7 +85,7 @@ class RunDirectory:
         """Record the job, and withdraw a result that it supersedes."""
         if not (self.identity and (self.path / JOB).exists()):
             self.identity = {"format": FORMAT, "id": uuid.uuid4().hex, "named_keys": list(flattened(requested))}
-            write_json(self.path / IDENTITY, self.identity)
+        write_json(self.path / IDENTITY, self.identity | {"format": FORMAT})
         (self.path / RESULT).unlink(missing_ok=True)
         write_text(self.path / JOB, to_yaml(job))
 

@@ -21,7 +21,16 @@ from rl_service.training.randomness import Purpose
 from rl_service.training.tape.substitutes import use_threads
 from rl_service.video import FRAMES_PER_SECOND, fitted
 
-CHANGEABLE = ("env", "env_config", "episode_limit", "seed", "teams", "team_reward", "evaluation.episodes")
+CHANGEABLE = (
+    "env",
+    "env_config",
+    "episode_limit",
+    "seed",
+    "teams",
+    "team_reward",
+    "team_mean_over",
+    "evaluation.episodes",
+)
 FILMED_EPISODES, MAX_FRAMES = 3, 600
 
 

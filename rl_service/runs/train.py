@@ -161,6 +161,7 @@ class Run:
         result = {key: job[key] for key in ("algorithm", "env", "seed")}
         result |= {
             "env_steps": algorithm.env_steps,
+            "updates": self.directory.metrics.rows[-1]["updates"],
             "wall_seconds": round(self._wall_seconds, 1),
             "evaluation": evaluation,
         }

@@ -1,6 +1,7 @@
 """A sweep directory: sweep.json says what was asked for, and lists every trial planned so far."""
 
 import json
+import re
 import shutil
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,7 +10,8 @@ from typing import Any
 
 from rl_service.errors import InputError
 from rl_service.files import CHECKPOINTS, FORMAT, IDENTITY, SWEEP, write_text
-from rl_service.jobs.files import flattened
+from rl_service.jobs.files import flattened, layered, nested
+from rl_service.jobs.upgrade import upgraded_job
 from rl_service.runs.directory import continued_job, read_identity
 from rl_service.runs.place import Place
 from rl_service.sweeps.grid import Cell, Grid
@@ -17,6 +19,7 @@ from rl_service.sweeps.trial import Planned, Trial
 
 STUDIES, SUMMARY, REPORT = "optuna.db", "summary.csv", "report"
 OWN_FILES = (SWEEP, STUDIES, SUMMARY, REPORT, IDENTITY)  # all that the driver needs from a storage URI
+DEFAULTED_KEYS = r"^team_mean_over$|^(teams\..+\.)?training\.(?!schedule_steps$)"
 
 
 class SweepDirectory:
@@ -32,6 +35,8 @@ class SweepDirectory:
             self._check_unused()
         self.id: str = stored["id"] if stored else uuid.uuid4().hex
         self.jobs: dict[str, Any] = stored["jobs"] if stored else {}  # by folder
+        for kept in self.jobs.values():
+            kept["job"] = upgraded_job(kept["job"])
         self.entries = {entry["path"]: entry for entry in stored["trials"]} if stored else {}
 
     def settle(self, folder: str, cell: Cell, planned: Planned) -> Planned:
@@ -81,6 +86,13 @@ class SweepDirectory:
                 raise InputError(
                     f"{key} is {now!r:.200}, but {self.owner} has {before!r:.200}; restore it, or choose another --out"
                 )
+
+
+def as_first_resolved(cell: Cell, today: Planned, settled: Planned) -> Cell:
+    """A search's later settings get the defaults that its first ones had, though a release has changed them since."""
+    before, now = flattened(settled.job), flattened(_plain(today.job))
+    changed = [key for key in before if re.search(DEFAULTED_KEYS, key) and before[key] != now.get(key)]
+    return replace(cell, job=layered(cell.job, *(nested(key, before[key]) for key in changed)))
 
 
 def _asked(grid: Grid) -> dict[str, Any]:

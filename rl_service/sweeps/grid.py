@@ -10,12 +10,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import reduce
-from itertools import product
+from itertools import chain, product
 from typing import Any
 
 from rl_service.errors import InputError, suggestion
-from rl_service.jobs.files import flattened, merged, nested
+from rl_service.jobs.files import flattened, layered, merged, nested
 from rl_service.jobs.schema import SWEEP_KEYS, Job
 from rl_service.policies import method_name
 from rl_service.runs.locations import safe_name
@@ -36,6 +35,20 @@ class Cell:
     space: dict[str, Range]
     label: str
     folder: str = ""
+    tasks: Sequence[Data] = ()  # pieces of a job, if a search scores its settings on several
+
+    def on_tasks(self) -> list[Cell]:
+        """The cell on each of its tasks, which lie over its job."""
+        return [
+            replace(
+                self,
+                setting=self.setting | flattened(task),
+                job=merged(self.job, task),
+                label=f"{self.label} on task {index}",
+                tasks=(),
+            )
+            for index, task in enumerate(self.tasks)
+        ] or [self]
 
     def at(self, point: Mapping[str, Any]) -> Cell:
         """The cell with a value for each key of its space."""
@@ -54,7 +67,7 @@ class Grid:
     @property
     def trials_per_cell(self) -> int:
         searched = self.search.trials * (self.search.seeds or len(self.seeds)) if self.search else 0
-        return searched + len(self.seeds)
+        return (searched + len(self.seeds)) * len(self.cells[0].on_tasks())
 
 
 def parse_grid(requested: Mapping[str, Any], overrides: Mapping[str, Any]) -> Grid:
@@ -78,14 +91,10 @@ def parse_grid(requested: Mapping[str, Any], overrides: Mapping[str, Any]) -> Gr
         _check_size(len(cells))
     grid = Grid(_named(list(cells.values())), seeds, search)
     _check_size(len(grid.cells) * grid.trials_per_cell)
-    for cell in grid.cells:
+    for cell in chain.from_iterable(map(Cell.on_tasks, grid.cells)):
         with blamed(cell):
             Job.parse(cell.job)
     return grid
-
-
-def layered(*layers: Mapping[str, Any]) -> Data:
-    return reduce(merged, layers, {})
 
 
 @contextmanager
@@ -184,8 +193,9 @@ def _cells(
     def free(values: Mapping[str, Any]) -> Data:
         return {key: v for key, v in values.items() if not any(f"{key}.".startswith(f"{pin}.") for pin in pins)}
 
-    space = {}
+    space, tasks = {}, []
     if search:
+        tasks = [merged({k: v for k, v in task.items() if k != "score"}, pinned) for task in search.tasks or []]
         space = free(parse_space(merged(search.space, _mapping(own_search.get("space"), f"{section}.search.space"))))
         if not space:
             raise InputError(f"search.space: nothing is left to search for {name}; add a range, or set search=null")
@@ -196,7 +206,9 @@ def _cells(
             raise InputError("seed: every setting of a sweep runs on the same seeds; give them in `seeds`")
         for key in space.keys() & flattened(varied).keys():
             raise InputError(f"{key} is in both `grid` and `search.space`; keep one")
-        yield Cell(free(flattened(varied)), job, space, name)
+        for key in free(flattened(layered(*tasks))).keys() & {*space, *flattened(varied), "algorithm", "seed"}:
+            raise InputError(f"search.tasks: {key} is not a task's to set, since the sweep decides it")
+        yield Cell(free(flattened(varied)), job, space, name, tasks=tasks)
 
 
 def _named(cells: Sequence[Cell]) -> list[Cell]:

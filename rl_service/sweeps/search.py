@@ -36,14 +36,15 @@ def open_storage(directory: SweepDirectory) -> optuna.storages.BaseStorage:
     return optuna.storages.RDBStorage(f"sqlite:///{STUDIES}", {"creator": connect})
 
 
-@dataclass
+@dataclass(eq=False)
 class Candidate:
     """A setting that is being scored."""
 
     record: optuna.Trial
-    trials: list[Trial]
+    label: str
+    trials: list[Trial]  # every seed on the first task, then on the next
     rungs: list[int]  # still to pass
-    outcomes: dict[int, Outcome] = field(default_factory=dict)  # on the way to the next rung, by seed
+    outcomes: dict[str, Outcome] = field(default_factory=dict)  # on the way to the next rung, by path
 
     def next_leg(self) -> list[Trial]:
         self.outcomes = {}
@@ -74,7 +75,8 @@ class Study:
             self.study.set_user_attr("budget", budget)
         self.budget = self.study.user_attrs["budget"]
         self.seeds = range(FIRST_SEARCH_SEED, FIRST_SEARCH_SEED + self.budget["seeds"])
-        self.candidates: dict[str, Candidate] = {}  # by folder
+        self.tasks = len(cell.on_tasks())
+        self.candidates: list[Candidate] = []
         self.refused: dict[str, str] = {}  # settings that could not even be planned, and why
         self.winner_file: str | None = None
         self._concluded = False
@@ -82,11 +84,11 @@ class Study:
         latest = {self._number(record): record for record in self.study.get_trials(deepcopy=False)}
         self._unfinished = [r for r in latest.values() if r.state in (TrialState.RUNNING, TrialState.FAIL)]
         self.asked = len(latest)
-        self.trials_done_before = (len(latest) - len(self._unfinished)) * len(self.seeds)
+        self.trials_done_before = (len(latest) - len(self._unfinished)) * len(self.seeds) * self.tasks
 
     @property
     def trial_count(self) -> int:
-        return self.search.trials * len(self.seeds) + len(self.grid.seeds)
+        return (self.search.trials * len(self.seeds) + len(self.grid.seeds)) * self.tasks
 
     def ask(self) -> list[Trial]:
         """The seeds of one more setting; when all are scored, the winner's; else nothing for now."""
@@ -100,17 +102,17 @@ class Study:
 
     def tell(self, trial: Trial, outcome: Outcome) -> list[Trial]:
         """Returns the trials that go on past a rung."""
-        folder = trial.path.rpartition("/")[0]
-        candidate = self.candidates.get(folder)
+        candidate = next((own for own in self.candidates if trial.path in (t.path for t in own.trials)), None)
         if candidate is None:
             return []
-        candidate.outcomes[trial.seed] = outcome
+        candidate.outcomes[trial.path] = outcome
         if len(candidate.outcomes) < len(candidate.trials):
             return []
-        record, outcomes = candidate.record, [candidate.outcomes[seed] for seed in self.seeds]
-        figures = [self._figure(each.evaluation) for each in outcomes]
+        record, outcomes = candidate.record, [candidate.outcomes[own.path] for own in candidate.trials]
+        figures = [self._figure(each.evaluation, index // len(self.seeds)) for index, each in enumerate(outcomes)]
         score = getattr(statistics, self.search.aggregate)(figures)
-        verdict = f"{self.search.metric} {score:.4g}, the {self.search.aggregate} of {len(figures)} seeds"
+        name, on = ("score", f" on {self.tasks} tasks") if self.search.tasks else (self.search.metric, "")
+        verdict = f"{name} {score:.4g}, the {self.search.aggregate} of {len(self.seeds)} seeds{on}"
         if any(each.status == "failed" for each in outcomes):
             self.study.tell(record, state=TrialState.FAIL)
             verdict = "no score, because a seed failed"
@@ -123,16 +125,16 @@ class Study:
                 return candidate.next_leg()
             self.study.tell(record, state=TrialState.PRUNED)
             verdict += "; stopped early"
-        del self.candidates[folder]
-        log.info("Setting %d, %s: %s", self._number(record), trial.label, verdict)
+        self.candidates.remove(candidate)
+        log.info("Setting %d, %s: %s", self._number(record), candidate.label, verdict)
         return []
 
-    def _figure(self, evaluation: Mapping[str, float | None]) -> float:
+    def _figure(self, evaluation: Mapping[str, float | None], task: int) -> float:
         """A seed with no figure, such as the time to a target that it never reached, counts as the worst possible."""
         figure = evaluation.get(self.search.metric)
         if figure is None or not math.isfinite(figure):
             return -math.inf if self.search.maximise else math.inf
-        return figure
+        return self.search.scored(figure, task)
 
     def _number(self, record: optuna.Trial | FrozenTrial) -> int:
         """Of the setting. Optuna cannot reopen a failed trial, so one that is tried again has several records."""
@@ -163,17 +165,21 @@ class Study:
     def _begin(self, record: optuna.Trial) -> list[Trial]:
         record.set_user_attr("setting", number := self._number(record))
         cell = self.cell.at({key: part.suggest(record, key) for key, part in self.cell.space.items()})
+        budgeted = replace(cell, job=cell.job | {"steps": self.budget["steps"]})
         try:
-            planned = self.plan(replace(cell, job=cell.job | {"steps": self.budget["steps"]}))
+            trials = [
+                trial
+                for folder, own in _folders(budgeted, f"search/{self.cell.folder}/{number}")
+                for trial in trials_of(own, self.plan(own), folder, self.seeds, "search")
+            ]
         except InputError as error:
             self.study.tell(record, state=TrialState.FAIL)
             self.refused[cell.label] = str(error)
             return []
-        folder = f"search/{self.cell.folder}/{number}"
         passed = self.study.get_trials(deepcopy=False)[record.number].intermediate_values
         rungs = [rung for rung in RUNGS if self.search.early_stopping and rung not in passed]
-        self.candidates[folder] = Candidate(record, trials_of(cell, planned, folder, self.seeds, "search"), rungs)
-        return self.candidates[folder].next_leg()
+        self.candidates.append(Candidate(record, cell.label, trials, rungs))
+        return self.candidates[-1].next_leg()
 
     def _confirm(self) -> list[Trial]:
         """The best score is the luckiest too. So the figure that is reported comes from seeds that played no part."""
@@ -184,15 +190,22 @@ class Study:
             self.directory.withdraw(self._confirmation_folder(record))
         best = self.study.best_trial
         cell = self.cell.at({key: part.value(best.params[key]) for key, part in self.cell.space.items()})
-        folder = self._confirmation_folder(best)
-        planned = self.directory.settle(folder, cell, self.plan(cell))
+        trials = []
+        for folder, own in _folders(cell, self._confirmation_folder(best)):
+            planned = self.directory.settle(folder, own, self.plan(own))
+            trials += trials_of(own, planned, folder, self.grid.seeds, "confirmation")
         self.winner_file = f"winner-{self.cell.folder}.yaml" if self.cell.setting else "winner.yaml"
         write_text(
             self.directory.place.path / self.winner_file,
             f"# The best of {self.search.trials} settings in a search\n{to_yaml(cell.job)}",
         )
         log.info("The winner is setting %d, %s; it runs again on fresh seeds.", self._number(best), cell.label)
-        return trials_of(cell, planned, folder, self.grid.seeds, "confirmation")
+        return trials
 
     def _confirmation_folder(self, record: Any) -> str:
         return f"confirmation/{self.cell.folder}/{self._number(record)}"
+
+
+def _folders(cell: Cell, parent: str) -> list[tuple[str, Cell]]:
+    """The cell on each of its tasks, and where that one's seeds go."""
+    return [(f"{parent}/task-{index}" if cell.tasks else parent, own) for index, own in enumerate(cell.on_tasks())]

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from pydantic import field_validator
+
 from rl_service.errors import InputError
 from rl_service.jobs.files import flattened
 from rl_service.names import LOWER_IS_BETTER
@@ -23,10 +25,30 @@ class Search(Settings):
     seeds: int | None = setting(None, "Seeds that score each setting; by default as many as `seeds`", ge=1)
     early_stopping: bool = setting(False, "Drop the worse half of the settings at a quarter and at half of `steps`")
     space: dict[str, Any] = setting({}, "A range for each key: uniform, loguniform, int or choice")
+    tasks: list[dict[str, Any]] | None = setting(
+        None,
+        "Pieces of a job that each setting runs on, each with a `score`: its figures for 0 and for 1",
+        min_length=1,
+    )
+
+    @field_validator("tasks")
+    @classmethod
+    def _each_has_a_score(cls, tasks: list[dict[str, Any]] | None) -> Any:
+        for task in tasks or []:
+            match task.get("score"):
+                case [int() | float() as low, int() | float() as high] if low != high and math.isfinite(high - low):
+                    continue
+            raise ValueError("give each a `score` of two different numbers, such as random play's and the best known")
+        return tasks
 
     @property
     def maximise(self) -> bool:
-        return self.mode == "max" if self.mode else self.metric not in LOWER_IS_BETTER
+        return self.mode == "max" if self.mode else bool(self.tasks) or self.metric not in LOWER_IS_BETTER
+
+    def scored(self, figure: float, task: int) -> float:
+        """A figure in terms that unlike tasks share."""
+        low, high = self.tasks[task]["score"] if self.tasks else (0, 1)
+        return (figure - low) / (high - low)
 
 
 @dataclass(frozen=True)

@@ -142,7 +142,7 @@ class Sweep:
         for trial in trials:
             result = self._results.get(trial.path)
             if result and result["env_steps"] >= trial.steps and not trial.pause_at:
-                self._record(trial, Outcome("finished", result["evaluation"]))
+                self._record(trial, Outcome.finished(result))
             else:
                 self.queue.append(trial)
 

@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from rl_service.errors import InputError, suggestion
 from rl_service.jobs.plan import Plan, check_resources, make_plan
+from rl_service.policies.actors import Mode
 from rl_service.runs.directory import CHECKPOINTS_KEPT
 from rl_service.sweeps.grid import Cell, Grid, blamed
 from rl_service.sweeps.space import extremes
+from rl_service.training.randomness import Purpose
+from rl_service.training.scripts import RandomActor
 
 Role = Literal["grid", "search", "confirmation"]
 
@@ -52,6 +55,11 @@ class Outcome:
     status: Literal["finished", "paused", "failed", "interrupted"]
     evaluation: Mapping[str, float | None] = field(default_factory=dict)  # the final one, or the one at the pause
     error: str = ""
+    updates: int | None = None  # of a finished trial
+
+    @classmethod
+    def finished(cls, result: Mapping[str, Any]) -> Self:
+        return cls("finished", result["evaluation"], updates=result.get("updates"))
 
 
 def trial_name(entry: Mapping[str, Any]) -> str:
@@ -67,15 +75,18 @@ def plan_cell(cell: Cell, here: bool, metric: str | None = None) -> Planned:
     with blamed(cell):
         plan = make_plan(cell.job)
         check_resources(plan, here)
-        if metric and metric not in (known := _metrics(plan)):
+        if metric and metric not in (known := _metrics(plan, metric.startswith("info/"))):
             raise InputError(f"search.metric: evaluation has no '{metric}'; {suggestion(metric, known)}")
     return Planned(plan.job.as_data() | {"env_config": plan.job.env_config}, plan.replay_bytes)
 
 
 def plan_grid(grid: Grid, here: bool) -> list[list[Planned]]:
-    """A plan for each cell; in a search, one for each extreme of the cell's space."""
+    """A plan for each cell; in a search, one for each extreme of the cell's space, on each of its tasks."""
     metric = grid.search.metric if grid.search else None
-    return [[plan_cell(cell.at(point), here, metric) for point in extremes(cell.space)] for cell in grid.cells]
+    return [
+        [plan_cell(own, here, metric) for point in extremes(cell.space) for own in cell.at(point).on_tasks()]
+        for cell in grid.cells
+    ]
 
 
 def disk_bytes(grid: Grid, plans: Sequence[Sequence[Planned]]) -> int:
@@ -83,7 +94,11 @@ def disk_bytes(grid: Grid, plans: Sequence[Sequence[Planned]]) -> int:
     return grid.trials_per_cell * sum(min(planned.kept_bytes for planned in own) for own in plans)
 
 
-def _metrics(plan: Plan) -> list[str]:
+def _metrics(plan: Plan, with_infos: bool) -> list[str]:
+    """Only playing shows what an environment puts in `info`."""
     leader, *others = plan.stage.teams
     names = ["return_mean", "episode_length", *plan.stage.spec.metrics, *(f"{t.name}/return_mean" for t in others)]
+    if with_infos:
+        actors = {team.name: RandomActor(team.spec, None) for team in plan.stage.teams}
+        names = list(plan.stage.evaluator(0).play(actors, plan.episodes, Purpose.SELECTION, Mode.GREEDY).means)
     return names + ["sampled_return_mean"] * plan.learning[leader.name].build(0).actor.stochastic

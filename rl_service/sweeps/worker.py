@@ -55,7 +55,7 @@ class Worker:
             job, child = trial.planned.job | {"seed": trial.seed}, self.family.child(trial.entry)
             run = Run(job, make_plan(job), place, stop=stop, on_report=on_report, pauses_at=is_due, **child)
             with suppress(Interrupted):
-                return Outcome("finished", run.complete()["evaluation"])
+                return Outcome.finished(run.complete())
         return Outcome("paused", evaluation_in(row)) if (row := row_at_pause()) else Outcome("interrupted")
 
     def sync(self, entry: Mapping[str, Any], status: str) -> None:

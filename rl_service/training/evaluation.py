@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,13 @@ from rl_service.envs import EnvMaker
 from rl_service.policies.actors import Actor, Mode
 from rl_service.training.match import Match, mean_scores
 from rl_service.training.randomness import Purpose, TorchRandomness, stream
+from rl_service.training.scripts import RandomActor
 from rl_service.training.teams import Team
+
+
+class Played(NamedTuple):
+    means: dict[str, float | None]
+    returns: np.ndarray  # the scored team's, by episode
 
 
 @dataclass(frozen=True)
@@ -22,10 +28,19 @@ class Evaluator:
     seed: int
 
     def __call__(self, actors: Mapping[str, Actor], episodes: int, purpose: Purpose) -> dict[str, Any]:
-        """Greedy play, and for a stochastic policy `sampled_return_mean`. The same arguments give the same result."""
-        result = {"episodes": episodes, **self.play(actors, episodes, purpose, Mode.GREEDY)}
-        if actors[self.teams[0].name].stochastic:
-            result["sampled_return_mean"] = self.play(actors, episodes, purpose, Mode.SAMPLE)["return_mean"]
+        """Greedy play; sampled play too, for a stochastic policy; and in a test, random play.
+
+        The same arguments give the same result.
+        """
+        team = self.teams[0]
+        greedy = self.play(actors, episodes, purpose, Mode.GREEDY)
+        result = {"episodes": episodes, **greedy.means}
+        if actors[team.name].stochastic:
+            result["sampled_return_mean"] = float(self.play(actors, episodes, purpose, Mode.SAMPLE).returns.mean())
+        if purpose is Purpose.TEST:
+            random = self.play({**actors, team.name: RandomActor(team.spec, None)}, episodes, purpose, Mode.GREEDY)
+            result["random_return_mean"] = float(random.returns.mean())
+            result["beats_random"] = clearly_above(greedy.returns, random.returns)
         return result
 
     def play(
@@ -35,11 +50,11 @@ class Evaluator:
         purpose: Purpose,
         mode: Mode,
         watch: Callable[[Match], None] = lambda match: None,
-    ) -> dict[str, float | None]:
+    ) -> Played:
         env_seed, actor_seed = stream(self.seed, purpose).spawn(2)
         # Each copy owes a fixed number of episodes: taking the first to finish would favour short ones.
         owed = np.bincount(np.arange(episodes) % self.copies)
-        scores = []
+        scores, infos = [], []
         with closing(self.make_env(len(owed), env_seed)) as env, TorchRandomness(actor_seed).active():
             match = Match(env, self.teams, actors)
             watch(match)
@@ -49,5 +64,13 @@ class Evaluator:
                 counted = match.ended & (owed > 0)
                 if counted.any():
                     scores.append(match.scores(counted))
+                    infos += match.infos(counted)
                     owed -= counted
-        return mean_scores(match.score_names, np.concatenate(scores))
+        table = np.concatenate(scores)
+        return Played(mean_scores(match.score_names, table, infos), table[:, 0])
+
+
+def clearly_above(returns: np.ndarray, others: np.ndarray) -> bool:
+    """Whether the mean of `returns` leads by more than twice the standard error of the lead."""
+    variance = sum(own.var() / max(len(own) - 1, 1) for own in (returns, others))
+    return bool(returns.mean() - others.mean() > 2 * variance**0.5)

@@ -45,6 +45,13 @@ class Match:
         """A row of `score_names` for each of these copies' episodes."""
         return np.column_stack([self.returns[:, self.reward_columns], self.out.elapsed, self.out.metrics])[copies]
 
+    def infos(self, copies: np.ndarray) -> list[dict[str, float]]:
+        """The environment's own figures of those episodes, for the first team."""
+        slots = next(iter(self.players.values())).team.slots
+        return (
+            [self.env.figures(copy, slots) for copy in np.flatnonzero(copies).tolist()] if self.env.has_figures else []
+        )
+
     def get_state(self) -> dict[str, Any] | None:
         env = self.env.get_state()
         carries = {name: deepcopy(player.carry) for name, player in self.players.items()}
@@ -59,7 +66,11 @@ class Match:
         self._look()
 
 
-def mean_scores(names: Sequence[str], scores: np.ndarray) -> dict[str, float | None]:
-    """Each column's mean over the episodes that define it."""
-    defined = [column[~np.isnan(column)] for column in scores.T]
-    return {name: float(values.mean()) if len(values) else None for name, values in zip(names, defined, strict=True)}
+def mean_scores(
+    names: Sequence[str], scores: np.ndarray, infos: Sequence[Mapping[str, float]]
+) -> dict[str, float | None]:
+    """Each figure's mean over the episodes that define it."""
+    defined = {name: column[~np.isnan(column)] for name, column in zip(names, scores.T, strict=True)}
+    for name in sorted({name for info in infos for name in info}):
+        defined[name] = np.array([info[name] for info in infos if name in info])
+    return {name: float(values.mean()) if len(values) else None for name, values in defined.items()}

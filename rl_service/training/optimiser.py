@@ -29,7 +29,7 @@ class PhaseOptimiser:
         gradient = torch.cat([part.reshape(-1) for part in gradients])
         if self.average:
             self.average(gradient)
-        norm = torch.linalg.vector_norm(gradient)
+        norm = self.gradient_norm = torch.linalg.vector_norm(gradient)
         broken = ((norm + loss.detach()) * 0).nan_to_num(1.0)
         excess = (norm / self.grad_clip).clamp_min(1)
         mean, square, steps = self.state.values()

@@ -11,6 +11,7 @@ from rl_service.envs import EnvMaker, Step
 from rl_service.policies.actors import Actor, Mode
 from rl_service.training.match import Match
 from rl_service.training.randomness import TorchRandomness
+from rl_service.training.stagger import Stagger
 from rl_service.training.teams import Player, Team
 from rl_service.training.weights import Arrays
 from rl_service.trajectory import TEAM_FIELDS, Trajectory
@@ -22,6 +23,7 @@ class Sample:
     env_steps: int
     score_names: list[str]
     scores: np.ndarray  # [episodes that ended, score names]
+    infos: list[dict[str, float]]  # of those episodes
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -32,6 +34,7 @@ class Sample:
             sum(part.env_steps for part in parts),
             parts[0].score_names,
             np.concatenate([part.scores for part in parts]),
+            [info for part in parts for info in part.infos],
         )
 
     def get_state(self) -> dict[str, Any]:
@@ -40,7 +43,7 @@ class Sample:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         fragments = {team: Trajectory.from_items(arrays) for team, arrays in state["fragments"].items()}
-        return cls(fragments, state["env_steps"], state["score_names"], state["scores"])
+        return cls(fragments, state["env_steps"], state["score_names"], state["scores"], state["infos"])
 
 
 class Rollout:
@@ -52,16 +55,18 @@ class Rollout:
         learning: Collection[str],
         copies: int,
         seed: np.random.SeedSequence,
+        stagger: bool = False,
     ) -> None:
         env_seed, actor_seed = seed.spawn(2)
         self.match = Match(make_env(copies, env_seed), teams, actors)
         self.randomness = TorchRandomness(actor_seed)
         self.modes = dict.fromkeys(learning, Mode.EXPLORE)
+        self.stagger = Stagger(copies) if stagger else None
 
     def sample(self, length: int) -> Sample:
         match = self.match
         fragments = {team: Fragment(match.players[team], length) for team in self.modes}
-        scores = [np.empty((0, len(match.score_names)))]
+        scores, infos = [np.empty((0, len(match.score_names)))], []
         with self.randomness.active():
             for row in range(length):
                 for fragment in fragments.values():
@@ -71,19 +76,25 @@ class Rollout:
                     fragment.done(row, match.out, *decisions[team])
                 if np.count_nonzero(match.ended):
                     scores.append(match.scores(match.ended))
+                    infos += match.infos(match.ended)
+                if self.stagger:  # only now, so that an episode that it cuts is not scored
+                    self.stagger(match.out)
         for fragment in fragments.values():
             fragment.seen(length, match.out)
         trajectories = {team: Trajectory.from_items(fragment.arrays) for team, fragment in fragments.items()}
         env_steps = int(next(iter(trajectories.values())).valid.sum())  # the same for every team
-        return Sample(trajectories, env_steps, match.score_names, np.concatenate(scores))
+        return Sample(trajectories, env_steps, match.score_names, np.concatenate(scores), infos)
 
     def get_state(self) -> dict[str, Any] | None:
         match = self.match.get_state()
-        return match and {"match": match, "randomness": self.randomness.get_state()}
+        cuts = self.stagger and self.stagger.cut_at.copy()
+        return match and {"match": match, "randomness": self.randomness.get_state(), "cut_at": cuts}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.match.set_state(state["match"])
         self.randomness.set_state(state["randomness"])
+        if self.stagger:
+            self.stagger.cut_at[...] = state["cut_at"]
 
 
 class Fragment:

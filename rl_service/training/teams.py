@@ -8,7 +8,8 @@ import torch
 
 from rl_service.envs import Step
 from rl_service.errors import InputError
-from rl_service.policies.actors import PREVIOUS_REWARD, Actor, Mode
+from rl_service.policies.actors import Actor, Mode
+from rl_service.policies.inputs import PREVIOUS_REWARD
 from rl_service.specs import EnvSpec, TeamSpec, match_agents
 from rl_service.training.tape import Tape
 from rl_service.training.weights import Arrays, to_arrays

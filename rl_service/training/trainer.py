@@ -1,6 +1,5 @@
 """Runs a method's phases on the data that runners bring."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,6 +14,7 @@ from rl_service.policies.method import Method, OffPolicySettings, Sampling
 from rl_service.training.optimiser import PhaseOptimiser
 from rl_service.training.randomness import CPU, TorchRandomness
 from rl_service.training.replay import Replay
+from rl_service.training.rewards import RewardUnits
 from rl_service.training.rollout import example_fragment
 from rl_service.training.tape import Tape
 from rl_service.training.update import Diagnostics, Places, Update
@@ -22,7 +22,7 @@ from rl_service.training.weights import to_arrays, to_tensors
 from rl_service.trajectory import Trajectory
 
 UPDATES_KEPT = 6  # each for one set of phases and of batch shapes, with buffers of its own
-DIAGNOSTICS_EVERY = 7  # updates; a prime, so that it keeps in step with no epoch or phase
+DIAGNOSTICS_EVERY = 23  # updates; a prime, so that it keeps in step with no epoch or phase
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Trainer:
         self.optimisers = [PhaseOptimiser(phase, s.grad_clip, self.share.average) for phase in method.phases()]
         self.randomness = TorchRandomness(seed, device)
         self.updates = 0
-        self.reward_squares = np.zeros(3)  # the count of steps, and the sums for team and individual rewards
+        self.rewards, self.normaliser = RewardUnits(s, method.spec.size), method.actor.normaliser
         self.diagnostics = Diagnostics()
         method.set_clock(0)
 
@@ -60,9 +60,7 @@ class Trainer:
             for own in (None, *(optimiser.phase.sampling for optimiser in self.optimisers)):
                 whole = own or s.sampling
                 self._samplings[own] = replace(whole, batch_size=-(-whole.batch_size // self.share.learners))
-        # Tapes read these two, so they are changed in place.
-        self._reward_scales = torch.ones(2)
-        self._rollout: Trajectory | None = None
+        self._rollout: Trajectory | None = None  # a tape reads it, so it is changed in place
         self._repeatable = method.repeatable and device == CPU and self.share.learners == 1
         self._updates: dict[tuple[Any, ...], Update] = {}  # the most recently used last
         self._target_tape, self._preparing_tape = Tape(self._repeatable), Tape(self._repeatable)
@@ -72,6 +70,10 @@ class Trainer:
         if self.settings.shaping:
             shaped = fragment.team_reward + self.settings.shaping * fragment.individual_reward.sum(0)
             fragment = replace(fragment, team_reward=shaped)
+        # Every learner gets all the runners' rows, so all keep the same statistics.
+        self.rewards.observe(fragment.now)
+        if self.normaliser:
+            self.normaliser.observe(self._on_device(fragment.now))
         self.method.set_clock(env_steps)
         lr_share = float(ramp(1, self.settings.final_lr, self.method.progress))
         for optimiser in self.optimisers:
@@ -81,17 +83,22 @@ class Trainer:
                 if self.replay:
                     self._learn_from_replay(self.replay, fragment, env_steps)
                 else:
-                    self._learn_from_rollout(self._on_device(fragment))
+                    self._learn_from_rollout(self._in_standard_units(fragment))
         except TrainingError as error:
-            raise TrainingError(
-                f"{error} at step {env_steps:,}; check the rewards, or lower the learning rates"
-            ) from None
+            raise TrainingError(f"{error} at step {env_steps:,}; {self._remedy()}") from None
+
+    def _remedy(self) -> str:
+        if self.settings.normalise_observations and self.settings.standardise_rewards:
+            return "observations and rewards were in standard units, so lower the learning rates"
+        return "set training.normalise_observations and training.standardise_rewards, or lower the learning rates"
+
+    def report(self) -> dict[str, float]:
+        """Losses and diagnostics since the last report."""
+        return self.rewards.report(self.diagnostics.take()) | {"updates": self.updates}
 
     def _learn_from_replay(self, replay: Replay, fragment: Trajectory, env_steps: int) -> None:
         s = self.settings
         replay.add(fragment)
-        if s.standardise_rewards:
-            self._measure_rewards(fragment)
         while self.updates < (env_steps - s.warmup_steps) // s.steps_per_update:
             due = [optimiser for optimiser in self.optimisers if self.updates % optimiser.phase.every == 0]
             wanted = dict.fromkeys([None, *(optimiser.phase.sampling for optimiser in due)])
@@ -101,13 +108,6 @@ class Trainer:
             self._update([optimiser for optimiser in due if optimiser.phase.sampling in places], places)
             if self.updates % s.target_every == 0:
                 self._target_tape(self.method.move_targets)
-
-    def _measure_rewards(self, fragment: Trajectory) -> None:
-        """Root mean squares over the run so far. The mean is kept, since removing it would pay for long episodes."""
-        team, individual = fragment.team_reward.double().square(), fragment.individual_reward.double().square().mean(0)
-        self.reward_squares += [float(values.sum()) for values in (fragment.valid, team, individual)]
-        steps, *totals = self.reward_squares
-        self._reward_scales.numpy()[:] = [math.sqrt(total / steps) if total else 1.0 for total in totals]
 
     def _learn_from_rollout(self, rollout: Trajectory) -> None:
         s, copies = self.settings, rollout.valid.shape[1]
@@ -131,11 +131,12 @@ class Trainer:
     def _batch(self, places: Tensor, sampling: Sampling | None) -> Trajectory:
         if not self.replay:
             return self._rows.take(places.to(self.device))
-        batch = self.replay.batch(places, self._samplings[sampling])
-        if self.settings.standardise_rewards:
-            batch.team_reward /= self._reward_scales[0]
-            batch.individual_reward /= self._reward_scales[1]
-        return self._on_device(batch)
+        return self._in_standard_units(self.replay.batch(places, self._samplings[sampling]))
+
+    def _in_standard_units(self, rows: Trajectory) -> Trajectory:
+        """Replay keeps the environment's own values, so old rows get today's statistics."""
+        rows = self._on_device(self.rewards.standardised(rows) if self.settings.standardise_rewards else rows)
+        return self.normaliser(rows) if self.normaliser else rows
 
     def _update(self, optimisers: list[PhaseOptimiser], places: Places) -> None:
         key = (*optimisers, *(own.shape for own in places.values() if self._repeatable))
@@ -158,7 +159,7 @@ class Trainer:
             "replay": self.replay and self.replay.get_state(),
             "randomness": self.randomness.get_state(),
             "updates": self.updates,
-            "reward_squares": self.reward_squares.copy(),
+            "rewards": self.rewards.get_state(),
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
@@ -169,4 +170,5 @@ class Trainer:
         if self.replay:
             self.replay.set_state(state["replay"])
         self.randomness.set_state(state["randomness"])
-        self.updates, self.reward_squares = state["updates"], state["reward_squares"].copy()
+        self.rewards.set_state(state["rewards"])
+        self.updates = state["updates"]

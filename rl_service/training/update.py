@@ -7,7 +7,7 @@ from statistics import fmean
 from torch import Tensor
 
 from rl_service.errors import TrainingError
-from rl_service.policies.method import Method, Sampling
+from rl_service.policies.method import Method, Record, Sampling
 from rl_service.training.optimiser import PhaseOptimiser
 from rl_service.training.tape import Tape
 from rl_service.trajectory import Trajectory
@@ -25,7 +25,7 @@ class Update:
         self.broken: dict[str, Tensor] = {}  # by phase
         self.tape = Tape(repeatable)
 
-    def __call__(self, places: Places, batch_at: BatchAt) -> dict[str, Tensor]:
+    def __call__(self, places: Places, batch_at: BatchAt) -> dict[str, Record]:
         """Returns what the losses recorded, which the next call may overwrite."""
         for sampling, own in places.items():
             if self.tape.kernels:
@@ -45,6 +45,7 @@ class Update:
             loss = phase.loss(batches.get(phase.sampling) or batches[None])
             self.broken[phase.name] = optimiser.step(loss)
             self.method.record(f"loss/{phase.name}", loss)
+            self.method.record(f"gradient_norm/{phase.name}", optimiser.gradient_norm)
         self.records = self.method.take_records()
 
 
@@ -54,12 +55,12 @@ class Diagnostics:
     def __init__(self) -> None:
         self.means: dict[str, list[float]] = defaultdict(list)
 
-    def lacks(self, records: Mapping[str, Tensor]) -> bool:
+    def lacks(self, records: Mapping[str, Record]) -> bool:
         return not records.keys() <= self.means.keys()
 
-    def add(self, records: Mapping[str, Tensor]) -> None:
-        for name, values in records.items():
-            self.means[name].append(values.float().mean().item())
+    def add(self, records: Mapping[str, Record]) -> None:
+        for name, record in records.items():
+            self.means[name].append(record.mean())
 
     def take(self) -> dict[str, float]:
         means, self.means = self.means, defaultdict(list)

@@ -1,0 +1,39 @@
+"""Everything that a team's networks read in the environment's units, and its normalisation."""
+
+from dataclasses import replace
+
+from torch import nn
+
+from rl_service.policies.networks.normaliser import Normaliser
+from rl_service.policies.networks.recurrent import Carry
+from rl_service.specs import TeamSpec
+from rl_service.trajectory import Trajectory
+
+PREVIOUS_REWARD = "previous_reward"  # the one entry of a carry that an actor does not return: its caller fills it in
+
+
+class InputNormaliser(nn.Module):
+    """It is part of the actor, and so is sent to runners, saved and exported with the weights."""
+
+    def __init__(self, spec: TeamSpec, reads_reward: bool) -> None:
+        super().__init__()
+        self.observation = Normaliser(
+            spec.size, spec.observation_size, spec.image_shape[-1] if spec.image_shape else None
+        )
+        self.state = Normaliser(1, spec.state_size) if spec.state_size else None
+        self.reward = Normaliser(spec.size, 1) if reads_reward else None
+
+    def observe(self, rows: Trajectory) -> None:
+        """Only the valid rows of living agents count."""
+        self.observation.observe(rows.observation, rows.acting)
+        if self.state:
+            self.state.observe(rows.state[None], rows.valid[None])
+        if self.reward:
+            self.reward.observe(rows.carry[PREVIOUS_REWARD], rows.acting & ~rows.starts)
+
+    def forward(self, rows: Trajectory) -> Trajectory:
+        state = self.state(rows.state[None])[0] if self.state else rows.state
+        return replace(rows, observation=self.observation(rows.observation), state=state, carry=self.carry(rows.carry))
+
+    def carry(self, carry: Carry) -> Carry:
+        return carry | {PREVIOUS_REWARD: self.reward(carry[PREVIOUS_REWARD])} if self.reward else carry

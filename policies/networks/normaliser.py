@@ -1,0 +1,46 @@
+"""Running statistics, so that networks see values near ±1 whatever units an environment uses."""
+
+import torch
+from torch import Tensor, nn
+
+LIMIT = 5.0  # standard deviations; a rare one-hot would lie hundreds out
+RESOLUTION = 1e-6  # a spread below this share of the mean is float32's rounding
+
+
+class Normaliser(nn.Module):
+    """Standardises [agents, ..., features] by each agent's statistics. A feature that has never varied gives zero.
+
+    An image's pixels share the statistics of their channel, because convolutions share their weights.
+    """
+
+    moments: Tensor
+    shift: Tensor
+    gain: Tensor
+
+    def __init__(self, agents: int, features: int, channels: int | None = None) -> None:
+        super().__init__()
+        # The count, the mean and the summed squared deviations. A cue can be 0.03% of its offset, hence float64.
+        self.register_buffer("moments", torch.zeros(3, agents, channels or features, dtype=torch.float64))
+        self.register_buffer("shift", torch.zeros(agents, features))
+        self.register_buffer("gain", torch.zeros(agents, features))
+
+    def forward(self, values: Tensor) -> Tensor:
+        shape = (len(self.gain), *[1] * (values.ndim - 2), -1)
+        return ((values - self.shift.view(shape)) * self.gain.view(shape)).clamp(-LIMIT, LIMIT)
+
+    def observe(self, values: Tensor, counted: Tensor) -> None:
+        """Merge in the rows of `values` where `counted` [agents, ...] is true, by the rule of Chan et al. (1979)."""
+        count, mean, squares = self.moments
+        pixels = values.shape[-1] // mean.shape[-1]
+        rows = values.double().reshape(len(mean), -1, mean.shape[-1])
+        weights = counted.double().flatten(1).repeat_interleave(pixels, 1)[:, None]
+        added = weights.sum(2)
+        added_mean = weights.bmm(rows)[:, 0] / added.clamp_min(1)
+        gap, share = added_mean - mean, added / (count + added).clamp_min(1)
+        squares += weights.bmm((rows - added_mean[:, None]).square_())[:, 0] + gap.square() * count * share
+        mean += gap * share
+        count += added
+        spread = (squares / count.clamp_min(1)).sqrt()
+        varied = spread > (RESOLUTION * mean.abs()).clamp_min(torch.finfo(torch.float32).tiny)
+        self.shift.copy_(mean.repeat(1, pixels))  # in place: tapes read them
+        self.gain.copy_(torch.where(varied, 1 / spread, 0).repeat(1, pixels))
