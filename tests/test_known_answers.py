@@ -11,6 +11,7 @@ from rl_service.policies.actors import Mode
 from rl_service.policies.maths.distributions import Gaussian
 
 PENALTY_GAME = [[8, -12, -12], [-12, 0, 0], [-12, 0, 0]]
+RAW = {"normalise_observations": False}  # for tests that call a network itself
 UNIFORM_PLAY = {"exploration_start": 1, "exploration_end": 1}
 
 
@@ -71,7 +72,7 @@ def test_facmac_reaches_eight():
 
 
 def test_maac_converges_to_the_softmax_of_reward_over_alpha():
-    settings = quick("maac", alpha=0.5, critic_lr=2e-3, actor_lr=2e-3)
+    settings = quick("maac", alpha=0.5, critic_lr=2e-3, actor_lr=2e-3, **RAW)
     actor, observation, mask, carry = actor_inputs(
         train("maac", "toys:Bandit", 6000, env_config={"actions": 3}, training=settings)
     )
@@ -81,7 +82,7 @@ def test_maac_converges_to_the_softmax_of_reward_over_alpha():
 
 def test_an_output_penalty_keeps_a_greedy_softmax_from_saturating():
     """With rewards 0 and 0.5, logits ±x earn 0.5 σ(2x) − 0.05 x², which is largest at x = 1.02."""
-    settings = quick("maac", alpha=0, output_penalty=0.05, critic_lr=2e-3, actor_lr=2e-3)
+    settings = quick("maac", alpha=0, output_penalty=0.05, critic_lr=2e-3, actor_lr=2e-3, **RAW)
     trained = train("maac", "toys:Bandit", 6000, env_config={"actions": 2}, training=settings)
     actor, observation, _, carry = actor_inputs(trained)
     assert actor.network(observation, carry)[0][0, 0].tolist() == pytest.approx([-1.02, 1.02], abs=0.1)

@@ -15,6 +15,7 @@ from rl_service.envs import EnvMaker
 from rl_service.envs.outside import guard
 from rl_service.envs.outside.sides import random_play
 from rl_service.jobs.plan import make_plan
+from rl_service.specs import TeamReward
 from rl_service.training.rollout import Rollout
 
 ONE_TEAM = {"team": {"agents": ["*"]}}  # saves the random play that looks for opponents
@@ -62,7 +63,7 @@ def test_agents_that_come_and_go(algorithm, continuous):
 
 
 def test_rows_of_agents_that_come_and_go():
-    env = EnvMaker(user_envs.Shifts, team_reward="sum")(1, 0)
+    env = EnvMaker(user_envs.Shifts, team_reward=TeamReward("sum"))(1, 0)
     rows = [[values[0].copy() for values in out] for out in random_play(env, 6, np.inf)]
     observation, mask, alive, _, individual, team, terminated, truncated, *_ = map(np.array, zip(*rows, strict=True))
     assert alive.astype(int).tolist() == [[1, 1, 0], [1, 1, 0], [0, 1, 0], [0, 1, 1], [0, 1, 1], [0, 1, 1], [1, 1, 0]]
@@ -127,7 +128,7 @@ def test_reused_arrays_no_state_and_global_generators_change_nothing(algorithm):
     before = np.random.get_state()[1].tolist()
     tidy, messy = (briefly(algorithm, "Noisy", messy=messy).env_runner.actors["team"] for messy in (False, True))
     assert (tidy.spec.state_size, messy.spec.state_size) == (4, 0)
-    torch.testing.assert_close(tidy.state_dict(), messy.state_dict(), rtol=0, atol=1e-6)
+    torch.testing.assert_close(tidy.network.state_dict(), messy.network.state_dict(), rtol=0, atol=1e-6)
     assert before == np.random.get_state()[1].tolist()
 
 

@@ -87,7 +87,7 @@ class Shifts(Toy):
 
     possible_agents = ("early", "steady", "late")
     length, ending = 5, "truncated"
-    RETURN = 1.5 + 1.5 + 3 + 3 + 3
+    RETURN = (2 * 1 + 5 * 2 + 3 * 4) / 3
 
     def present(self):
         return ["early"] * (self.t < 2) + ["steady"] + ["late"] * (self.t >= 3)
