@@ -98,8 +98,8 @@ algorithms:
       smax: {epochs: 2, actor_width: 128, critic_width: 128}
       smac: {rollout_length: 256}
       outside:
-        {<<: [*steady, *own_networks], rollout_length: 64, gamma: 0.96, gae_lambda: 0.8, actor_lr: 1.5e-3,
-         entropy_weight: 0.02, final_entropy: 0, previous_action: true}
+        {<<: [*steady, *own_networks], rollout_length: 64, gamma: 0.96, gae_lambda: 0.88, actor_lr: 1.1e-3,
+         epochs: 6, entropy_weight: 0.04, final_entropy: 0, previous_action: true}
       outside_many: *one_network
     paper: &ppo_paper
       all: {num_envs: 8, rollout_length: 400, epochs: 10, minibatches: 1, actor_lr: 5e-4, critic_lr: 5e-4,
