@@ -116,13 +116,17 @@ def check_resources(plan: Plan, here: bool = True) -> None:
 
 
 def check_learner_machine(plan: Plan) -> None:
-    if plan.job.resources.learner_gpus and not torch.cuda.is_available():
-        raise InputError("resources.gpus, resources.device: PyTorch finds no CUDA device here")
-    if plan.replay_bytes > (memory := psutil.virtual_memory().total):
-        raise InputError(
-            f"training.replay_size: replay would take {plan.replay_bytes / 1e9:,.1f} GB, and this machine has "
-            f"{memory / 1e9:,.1f} GB; lower it"
-        )
+    memories = {"this machine": psutil.virtual_memory().total}  # checkpoints pass through it, whatever the device
+    if share := plan.job.resources.learner_gpus:
+        if not torch.cuda.is_available():
+            raise InputError("resources.gpus, resources.device: PyTorch finds no CUDA device here")
+        memories["the learner's share of its GPU"] = share * torch.cuda.get_device_properties().total_memory
+    for holder, memory in memories.items():
+        if plan.replay_bytes > memory:
+            raise InputError(
+                f"training.replay_size: replay would take {plan.replay_bytes / 1e9:,.1f} GB, and {holder} has "
+                f"{memory / 1e9:,.1f} GB; lower it"
+            )
 
 
 def fitting_algorithms(spec: TeamSpec) -> list[str]:

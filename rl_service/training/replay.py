@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rl_service.policies.method import Sampling
+from rl_service.training.randomness import CPU
 from rl_service.trajectory import Trajectory
 
 COMPACT_FIELDS = ("observation", "state")
@@ -30,13 +31,14 @@ def _rounded_up(steps: int) -> int:
 class Replay:
     """Returns windows of consecutive rows. A transition is a window of one step."""
 
-    def __init__(self, example: Trajectory, steps: int, copies: int, compact: bool) -> None:
+    def __init__(self, example: Trajectory, steps: int, copies: int, compact: bool, device: torch.device = CPU) -> None:
         self.capacity, self.copies, self.compact = -(-steps // copies), copies, compact
         self.written = 0  # rows ever added; row r lies at r % capacity
 
         def allocate(name: str, values: Tensor, time: int) -> Tensor:
             shape = (*values.shape[:time], self.capacity, copies, *values.shape[time + 2 :])
-            return torch.empty(shape, dtype=stored_type(name, values, compact))  # memory is taken as it fills
+            # A CPU's memory is taken only as it fills.
+            return torch.empty(shape, dtype=stored_type(name, values, compact), device=device)
 
         self.ring = Trajectory.from_items({item[0]: allocate(*item) for item in example.items()})
 
@@ -82,7 +84,7 @@ class Replay:
     def _episodes(self, count: int) -> tuple[np.ndarray, np.ndarray] | None:
         """Finished episodes, padded to one length by repeating their final row, which is never valid."""
         oldest = self.written - self.filled
-        starts = np.roll(self.ring.starts[: self.filled].numpy(), -oldest, 0)
+        starts = np.roll(self.ring.starts[: self.filled].numpy(force=True), -oldest, 0)
         copy, start = np.divmod(np.flatnonzero(starts.T), self.filled)
         finished = np.flatnonzero(copy[:-1] == copy[1:])
         if not len(finished):
@@ -95,11 +97,12 @@ class Replay:
         return oldest + rows, copy[chosen]
 
     def get_state(self) -> dict[str, Any]:
-        """Views of the ring, not copies."""
-        rows = {name: values.narrow(time, 0, self.filled).numpy() for name, values, time in self.ring.items()}
+        """On the CPU, views of the ring, not copies."""
+        rows = {name: values.narrow(time, 0, self.filled).numpy(force=True) for name, values, time in self.ring.items()}
         return {"written": self.written, "rows": rows}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.written = state["written"]
         for name, values, time in self.ring.items():
-            values.narrow(time, 0, self.filled).numpy()[...] = state["rows"][name]
+            stored = np.require(state["rows"][name], requirements="W")  # torch warns of read-only arrays, Ray's
+            values.narrow(time, 0, self.filled).copy_(torch.from_numpy(stored))

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from rl_service.policies.method import MethodSettings
+from rl_service.training.randomness import CPU
 from rl_service.trajectory import Trajectory
 
 RESOLUTION = 1e-6  # a spread below this share of the return is float32's rounding
@@ -21,13 +22,13 @@ class RewardUnits:
     1, the centred sum is G − μH, so the moments of G and H give its scale whatever μ comes to be.
     """
 
-    def __init__(self, settings: MethodSettings, agents: int) -> None:
+    def __init__(self, settings: MethodSettings, agents: int, device: torch.device = CPU) -> None:
         self.settings = settings
         # For each copy: the episode's steps, its H, the team's G, and each agent's.
         self.traces = np.zeros((3 + agents, settings.num_envs))
         self.sums = np.zeros((2, 5))  # of 1, r, G², GH and H², for the team and for its agents
         self.endings = np.array([np.inf, 0, 0])  # the earliest termination, the longest episode, and absences
-        self.shift, self.scale = torch.zeros(2), torch.ones(2)  # changed in place: tapes read them
+        self.shift, self.scale = torch.zeros(2, device=device), torch.ones(2, device=device)  # tapes read them
         self._recent = np.zeros(3)  # sums of 1, rH and H since the last report
 
     def observe(self, rows: Trajectory) -> None:

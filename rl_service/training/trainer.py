@@ -17,6 +17,7 @@ from rl_service.training.replay import Replay
 from rl_service.training.rewards import RewardUnits
 from rl_service.training.rollout import example_fragment
 from rl_service.training.tape import Tape
+from rl_service.training.tape.cuda import CudaTape
 from rl_service.training.update import Diagnostics, Places, Update
 from rl_service.training.weights import to_arrays, to_tensors
 from rl_service.trajectory import Trajectory
@@ -46,12 +47,12 @@ class Trainer:
         s = self.settings = method.settings
         self.replay = None
         if isinstance(s, OffPolicySettings):
-            self.replay = Replay(example_fragment(method.actor), s.replay_size, s.num_envs, compact)
+            self.replay = Replay(example_fragment(method.actor), s.replay_size, s.num_envs, compact, device)
         self.method, self.device, self.share = method.to(device), device, share or Share()
         self.optimisers = [PhaseOptimiser(phase, s.grad_clip, self.share.average) for phase in method.phases()]
         self.randomness = TorchRandomness(seed, device)
         self.updates = 0
-        self.rewards, self.normaliser = RewardUnits(s, method.spec.size), method.actor.normaliser
+        self.rewards, self.normaliser = RewardUnits(s, method.spec.size, device), method.actor.normaliser
         self.diagnostics = Diagnostics()
         method.set_clock(0)
 
@@ -60,10 +61,14 @@ class Trainer:
             for own in (None, *(optimiser.phase.sampling for optimiser in self.optimisers)):
                 whole = own or s.sampling
                 self._samplings[own] = replace(whole, batch_size=-(-whole.batch_size // self.share.learners))
-        self._rollout: Trajectory | None = None  # a tape reads it, so it is changed in place
-        self._repeatable = method.repeatable and device == CPU and self.share.learners == 1
+        self._rollout: Trajectory | None = None
+        self._rows: Trajectory | None = None  # what the method prepared from it
+        self._repeatable = method.repeatable and self.share.learners == 1
         self._updates: dict[tuple[Any, ...], Update] = {}  # the most recently used last
-        self._target_tape, self._preparing_tape = Tape(self._repeatable), Tape(self._repeatable)
+        self._target_tape, self._preparing_tape = self._tape(), self._tape()
+
+    def _tape(self) -> Tape:
+        return (Tape if self.device == CPU else CudaTape)(self._repeatable)
 
     def learn(self, fragment: Trajectory, env_steps: int) -> None:
         """Take in a fragment that brought the run to `env_steps`, and make the updates that are due."""
@@ -72,8 +77,10 @@ class Trainer:
             fragment = replace(fragment, team_reward=shaped)
         # Every learner gets all the runners' rows, so all keep the same statistics.
         self.rewards.observe(fragment.now)
+        if self.device != CPU:
+            fragment = fragment.map(lambda values, _: values.to(self.device))
         if self.normaliser:
-            self.normaliser.observe(self._on_device(fragment.now))
+            self.normaliser.observe(fragment.now)
         self.method.set_clock(env_steps)
         lr_share = float(ramp(1, self.settings.final_lr, self.method.progress))
         for optimiser in self.optimisers:
@@ -111,11 +118,10 @@ class Trainer:
 
     def _learn_from_rollout(self, rollout: Trajectory) -> None:
         s, copies = self.settings, rollout.valid.shape[1]
-        self._rollout = self._rollout or rollout.map(lambda values, _: torch.empty_like(values))
-        for (_, kept, _), (_, values, _) in zip(self._rollout.items(), rollout.items(), strict=True):
-            kept.copy_(values)
+        self._rollout = _overwritten(self._rollout, rollout)
         self._preparing_tape(self._prepare, self._rollout)
         self.diagnostics.add(self._prepared_records)
+        assert self._rows
         windows = torch.arange(self._rows.valid.numel()).view(-1, s.window, copies).transpose(0, 1).flatten(1)
         own = windows[:, self.share.rank :: self.share.learners]
         for _ in range(s.epochs):
@@ -126,21 +132,22 @@ class Trainer:
     def _prepare(self, rollout: Trajectory) -> None:
         rows = self.method.prepare(replace(rollout))  # without the views and values that it has cached
         self._prepared_records = self.method.take_records()
-        self._rows = rows.map(lambda values, _: values.contiguous())
+        self._rows = _overwritten(self._rows, rows)
 
     def _batch(self, places: Tensor, sampling: Sampling | None) -> Trajectory:
-        if not self.replay:
-            return self._rows.take(places.to(self.device))
-        return self._in_standard_units(self.replay.batch(places, self._samplings[sampling]))
+        if self.replay:
+            return self._in_standard_units(self.replay.batch(places, self._samplings[sampling]))
+        assert self._rows
+        return self._rows.take(places)
 
     def _in_standard_units(self, rows: Trajectory) -> Trajectory:
         """Replay keeps the environment's own values, so old rows get today's statistics."""
-        rows = self._on_device(self.rewards.standardised(rows) if self.settings.standardise_rewards else rows)
+        rows = self.rewards.standardised(rows) if self.settings.standardise_rewards else rows
         return self.normaliser(rows) if self.normaliser else rows
 
     def _update(self, optimisers: list[PhaseOptimiser], places: Places) -> None:
         key = (*optimisers, *(own.shape for own in places.values() if self._repeatable))
-        update = self._updates.pop(key, None) or Update(self.method, optimisers, self._repeatable)
+        update = self._updates.pop(key, None) or Update(self.method, optimisers, self._tape())
         if len(self._updates) == UPDATES_KEPT:
             del self._updates[next(iter(self._updates))]
         self._updates[key] = update
@@ -148,9 +155,6 @@ class Trainer:
         if self.updates % DIAGNOSTICS_EVERY == 0 or self.diagnostics.lacks(records):
             self.diagnostics.add(records)
         self.updates += 1
-
-    def _on_device(self, batch: Trajectory) -> Trajectory:
-        return batch if self.device == CPU else batch.map(lambda values, _: values.to(self.device))
 
     def get_state(self) -> dict[str, Any]:
         return {
@@ -172,3 +176,12 @@ class Trainer:
         self.randomness.set_state(state["randomness"])
         self.rewards.set_state(state["rewards"])
         self.updates = state["updates"]
+
+
+def _overwritten(kept: Trajectory | None, rows: Trajectory) -> Trajectory:
+    """A copy of `rows`, in the memory of `kept` if there is one: tapes go on reading it."""
+    if not kept:
+        return rows.map(lambda values, _: values.clone(memory_format=torch.contiguous_format))
+    for (_, old, _), (_, new, _) in zip(kept.items(), rows.items(), strict=True):
+        old.copy_(new)
+    return kept

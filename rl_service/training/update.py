@@ -17,13 +17,12 @@ BatchAt = Callable[[Tensor, Sampling | None], Trajectory]
 
 
 class Update:
-    """If it is `repeatable`, its batches must keep their shapes from call to call."""
+    """If its `tape` is enabled, its batches must keep their shapes from call to call."""
 
-    def __init__(self, method: Method, optimisers: Sequence[PhaseOptimiser], repeatable: bool) -> None:
-        self.method, self.optimisers = method, optimisers
+    def __init__(self, method: Method, optimisers: Sequence[PhaseOptimiser], tape: Tape) -> None:
+        self.method, self.optimisers, self.tape = method, optimisers, tape
         self.places: Places = {}
         self.broken: dict[str, Tensor] = {}  # by phase
-        self.tape = Tape(repeatable)
 
     def __call__(self, places: Places, batch_at: BatchAt) -> dict[str, Record]:
         """Returns what the losses recorded, which the next call may overwrite."""
@@ -31,7 +30,7 @@ class Update:
             if self.tape.kernels:
                 self.places[sampling].copy_(own)
             else:
-                self.places[sampling] = own.clone()
+                self.places[sampling] = own.to(self.method.progress.device, copy=True)
         self.tape(self._step_phases, batch_at)
         for name, broken in self.broken.items():
             if broken:

@@ -33,10 +33,13 @@ class Tape:
                 for kernel in self.kernels:
                     kernel()
         elif self.enabled:
-            with Recorder() as recorder:
-                procedure(*arguments)
-            self.enabled = recorder.repeatable
-            if self.enabled:
-                self.kernels = plan(recorder.calls, recorder.lasting())
+            self._record(procedure, *arguments)
         else:
             procedure(*arguments)
+
+    def _record(self, procedure: Callable[..., None], *arguments: Any) -> None:
+        with Recorder() as recorder:
+            procedure(*arguments)
+        self.enabled = recorder.repeatable
+        if self.enabled:
+            self.kernels = plan(recorder.calls, recorder.lasting())

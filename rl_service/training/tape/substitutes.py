@@ -38,6 +38,6 @@ SUBSTITUTES: dict[Any, Callable[..., Callable[[], Any]]] = {aten.bmm.default: _p
 def run(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`op(*args, **kwargs)`, with the values that its substitute gives, if it has one."""
     result = op(*args, **kwargs)
-    if op in SUBSTITUTES:
+    if op in SUBSTITUTES and result.is_cpu:
         SUBSTITUTES[op](*(values.detach() for values in (*args, result)))()
     return result
