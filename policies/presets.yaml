@@ -124,8 +124,8 @@ algorithms:
       matrix_game: {steps_per_update: 16, window: 2, exploration_steps: 20_000}
       smax: {actor_width: 128, tau: 0.05, exploration_steps: 100_000}
       outside:
-        {<<: *steady, recurrent: true, gamma: 0.95, batch_size: 64, tau: 0.05, exploration_steps: 50_000,
-         steps_per_update: 128, lr: 3e-3, final_lr: 0.1}
+        {<<: *steady, recurrent: true, gamma: 0.95, batch_size: 64, tau: 0.06, exploration_steps: 50_000,
+         steps_per_update: 128, lr: 3.9e-3, td_lambda: 0.47, final_lr: 0.1}
       outside_many: *one_network
     paper: &q_paper
       # One episode is collected for each update, and 5,000 are kept: here, in steps of episodes that reach the limit.
