@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from rl_service.envs.batched import BatchedEnv, Seed, Step
-from rl_service.envs.outside import build_outside, find_factory, outside_teams
+from rl_service.envs.outside import as_meant, build_outside, find_factory, outside_teams
 from rl_service.errors import InputError
 from rl_service.names import match_name
 from rl_service.specs import TeamReward
@@ -37,6 +37,7 @@ class EnvMaker:
     teams: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the job's teams: agent names or patterns
     team_reward: TeamReward = field(default_factory=TeamReward)
     episode_limit: int | None = None  # truncates an outside environment's episodes
+    adapter: int = 2  # as in a job
     factory: Callable[..., Any] | None = None  # what an outside `env` stands for; it travels to remote runners
     drawn: bool = False  # its frames will be asked for
 
@@ -47,7 +48,8 @@ class EnvMaker:
         name = match_name(self.env, TASKS) if isinstance(self.env, str) else None
         if name is None:
             factory = find_factory(self.env, TASKS)
-            return replace(self, factory=factory, teams=outside_teams(factory, self.config, self.teams))
+            config = as_meant(factory, self.config)
+            return replace(self, factory=factory, config=config, teams=outside_teams(factory, config, self.teams))
         if self.episode_limit or self.team_reward != TeamReward():
             key = "team_reward" if self.team_reward.kind == "sum" else "team_mean_over"
             key = "episode_limit" if self.episode_limit else key

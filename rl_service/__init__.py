@@ -1,10 +1,14 @@
 """Multi-agent reinforcement learning on Ray. Names load on first use, so `load_policy` never imports Ray."""
 
 import os
+import sys
 from importlib import import_module
 from typing import Any
 
 __version__ = "0.1.0"
+
+if sys.platform == "win32":
+    raise ImportError("rl-service does not support Windows; use it under WSL 2, and exported ONNX files anywhere")
 
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 

@@ -3,12 +3,21 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from rl_service.uris import without_secrets
 
-class InputError(ValueError):
+
+class Explained(Exception):
+    """Its message is for users, so whatever it quotes, it holds no password."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))
+
+
+class InputError(Explained, ValueError):
     """Bad input. The message names the cause and the fix; the command exits with status 2."""
 
 
-class TrainingError(RuntimeError):
+class TrainingError(Explained, RuntimeError):
     """A run that started and cannot go on; the command exits with status 1."""
 
 

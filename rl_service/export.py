@@ -1,6 +1,5 @@
 """A policy as one ONNX graph: greedy actions for a batch of environments, with all memory passed in and out."""
 
-import json
 import logging
 import warnings
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rl_service.files import FORMAT, atomic_write
+from rl_service.files import FORMAT, atomic_write, strict_json
 from rl_service.policies.actors import Actor
 from rl_service.policies.inputs import PREVIOUS_REWARD
 from rl_service.saved_policy import Policy
@@ -128,7 +127,7 @@ def export_onnx(policy: Policy, path: str | Path) -> dict[str, Any]:
         del node.metadata_props[:]  # stack traces, with this machine's paths
     teams = {name: team.describe() for name, team in graph.teams.items()}
     description = {"format": FORMAT, "about": policy.about, "actions": "greedy", "teams": teams}
-    onnx.helper.set_model_props(model, {"rl_service": json.dumps(description)})
+    onnx.helper.set_model_props(model, {"rl_service": strict_json(description)})
     with atomic_write(Path(path)) as file:
         file.write(model.SerializeToString())
     return description

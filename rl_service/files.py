@@ -1,5 +1,7 @@
 """Stored files: their names, their format version, and writes that a crash cannot leave half done."""
 
+import csv
+import hashlib
 import json
 import os
 from collections.abc import Iterator
@@ -11,8 +13,9 @@ from rl_service.errors import InputError
 
 FORMAT = 2  # of run directories, checkpoints and policies
 IDENTITY, JOB, RESULT, METRICS, CHECKPOINTS = "run.json", "job.yaml", "result.json", "metrics.csv", "checkpoints"
-SWEEP = "sweep.json"
+SWEEP, EARLIER = "sweep.json", "earlier"
 FINAL, BEST = "policy.safetensors", "best_policy.safetensors"
+DAMAGE = (ValueError, LookupError, TypeError, AttributeError, FileNotFoundError, RecursionError, csv.Error)
 
 
 @contextmanager
@@ -36,6 +39,39 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, data: Any) -> None:
     write_text(path, json.dumps(data, indent=2) + "\n")
+
+
+def strict_json(data: Any, **options: Any) -> str:
+    """For other programs to read: JSON has no NaN or Infinity, so they become null."""
+    return json.dumps(json.loads(json.dumps(data, default=str), parse_constant=lambda _: None), **options)
+
+
+def digest(content: bytes) -> str:
+    """Windows' line endings, which git may give a file, change nothing."""
+    return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()[:12]
+
+
+@contextmanager
+def reading(path: Path, *errors: type[Exception]) -> Iterator[None]:
+    """Whatever goes wrong while a stored file is read and taken apart becomes one message that names it."""
+    errors += DAMAGE
+    try:
+        yield
+    except errors as error:
+        if isinstance(error, InputError) and str(error).startswith(f"{path} "):
+            raise
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"{path} is damaged ({cause}); restore it, or move its directory away") from None
+
+
+def read_stamped(path: Path) -> dict[str, Any] | None:
+    """A JSON file that carries a format version, if it is there."""
+    if not path.exists():
+        return None
+    with reading(path):
+        stamped = json.loads(path.read_bytes())
+        check_format(stamped["format"], path)
+    return stamped
 
 
 def check_format(version: int, path: Path) -> None:

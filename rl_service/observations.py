@@ -21,10 +21,11 @@ class Reader:
         raise NotImplementedError
 
 
-def reader_for(space: spaces.Space) -> Reader:
+def reader_for(space: spaces.Space, crop: bool = False) -> Reader:
+    """With `crop`, images are read as the policies of format 1 read them."""
     match space:
         case spaces.Box() if layout := _image_layout(space):
-            return ImageReader(space, layout)
+            return ImageReader(space, layout, crop)
         case spaces.Box() | spaces.MultiBinary():
             return ArrayReader(space)
         case spaces.Discrete():
@@ -32,9 +33,9 @@ def reader_for(space: spaces.Space) -> Reader:
         case spaces.MultiDiscrete():
             return OneHotReader(space.nvec.ravel(), space.start.ravel())
         case spaces.Dict():
-            return PartsReader({key: part for key, part in space.items() if key != "action_mask"})
+            return PartsReader({key: part for key, part in space.items() if key != "action_mask"}, crop)
         case spaces.Tuple():
-            return PartsReader(dict(enumerate(space)))
+            return PartsReader(dict(enumerate(space)), crop)
     raise ValueError(f"{type(space).__name__} spaces have no fixed size")
 
 
@@ -51,24 +52,34 @@ class ArrayReader(Reader):
 
 
 class ImageReader(Reader):
-    """Channels last, scaled by the space's bounds, and averaged over square blocks until small enough."""
+    """Channels last, scaled by the space's bounds, and averaged over square blocks until small enough.
 
-    def __init__(self, space: spaces.Box, layout: str) -> None:
+    The last blocks also take in the rows and columns that are left over.
+    """
+
+    def __init__(self, space: spaces.Box, layout: str, crop: bool) -> None:
         self.shape, self.channels_first = space.shape, layout == "CHW"
         height, width, channels = ((dict(zip(layout, space.shape, strict=True))).get(axis, 1) for axis in "HWC")
         side = math.ceil(max(height, width) / MAX_IMAGE_SIDE)
         self.block = min(side, height), min(side, width)
         self.image_shape = height // self.block[0], width // self.block[1], channels
         self.size = math.prod(self.image_shape)
-        self.scale = _unit_scale(space) / math.prod(self.block)
+        self.spare = (0, 0) if crop else (height % self.block[0], width % self.block[1])
+        tall, wide = (np.full(count, side) for count, side in zip(self.image_shape, self.block, strict=False))
+        tall[-1] += self.spare[0]
+        wide[-1] += self.spare[1]
+        self.scale = (_unit_scale(space) / np.outer(tall, wide).astype(np.float32)).repeat(channels)
 
     def __call__(self, value: Any) -> np.ndarray:
         assert self.image_shape
         (height, width, channels), (tall, wide) = self.image_shape, self.block
         image = _shaped(np.asarray(value), self.shape)
         image = image.transpose(1, 2, 0) if self.channels_first else image
-        rows = image[: height * tall, : width * wide].reshape(height, tall, -1).sum(1, np.float32)
-        return np.einsum("bwc->bc", rows.reshape(-1, wide, channels)).ravel() * self.scale
+        rows = image[: height * tall].reshape(height, tall, -1, channels).sum(1, np.float32)
+        rows[-1] += image[height * tall :][: self.spare[0]].reshape(-1, *rows.shape[1:]).sum(0, np.float32)
+        blocks = np.einsum("hbwc->hbc", rows[:, : width * wide].reshape(height, width, wide, channels))
+        blocks[:, -1] += rows[:, width * wide :][:, : self.spare[1]].sum(1)
+        return blocks.ravel() * self.scale
 
 
 class OneHotReader(Reader):
@@ -91,8 +102,8 @@ class OneHotReader(Reader):
 class PartsReader(Reader):
     """The parts of a Dict or a Tuple, one after another."""
 
-    def __init__(self, parts: Mapping[Any, spaces.Space]) -> None:
-        self.parts = {key: reader_for(part) for key, part in parts.items()}
+    def __init__(self, parts: Mapping[Any, spaces.Space], crop: bool) -> None:
+        self.parts = {key: reader_for(part, crop) for key, part in parts.items()}
         self.size = sum(part.size for part in self.parts.values())
         if len(self.parts) == 1:
             self.image_shape = next(iter(self.parts.values())).image_shape

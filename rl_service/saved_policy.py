@@ -2,16 +2,17 @@
 
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.numpy
 import torch
 
-from rl_service.errors import InputError
-from rl_service.files import BEST, FINAL, FORMAT, atomic_write, check_format
+from rl_service.errors import InputError, suggestion
+from rl_service.files import BEST, FINAL, FORMAT, atomic_write, check_format, strict_json
 from rl_service.policies import METHODS, method_class
 from rl_service.policies.actors import Actor, Mode
 from rl_service.policies.inputs import PREVIOUS_REWARD
@@ -26,7 +27,7 @@ class Policy:
     """Acts for every team that was trained or frozen in a run, on PettingZoo's dictionaries."""
 
     actors: dict[str, Actor]  # by team
-    about: dict[str, Any]  # algorithm, env, team_reward, team_mean_over, env_steps and evaluation
+    about: dict[str, Any]  # algorithm, env, team_reward, team_mean_over, all its agents, env_steps and evaluation
 
     def __post_init__(self) -> None:
         self.reset()
@@ -47,16 +48,21 @@ class Policy:
         infos: Mapping[Any, Any] | None = None,
         rewards: Mapping[Any, float] | None = None,
         sample: bool = False,
+        agents: Iterable[Any] | None = None,
     ) -> dict[str, Any]:
         """Greedy actions, unless `sample`, for those of the policy's agents that have an observation.
 
+        A step also returns the last observations of agents that it ended, so give `agents=env.agents`.
         Action masks are read from observations or `infos`. Only a policy trained with `posterior_sees_reward`
         needs the last step's `rewards`.
         """
-        ids = {str(agent): agent for agent in observations}  # PettingZoo's may be numbers
+        ids = {str(agent): agent for agent in (observations if agents is None else agents)}  # they may be numbers
         observations, infos = _by_name(observations), _by_name(infos or {})
+        self._check_agents(ids, observations)
+        observations = {agent: observations[agent] for agent in ids if agent in observations}
         if observations and not any(agent in observations for agent in self.agents):
             raise InputError(f"the policy acts for {', '.join(self.agents)}, but none of them has an observation")
+        seen = {team: _finite(actor.spec, observations, infos) for team, actor in self.actors.items()}
         actions = {}
         for team, actor in self.actors.items():
             if PREVIOUS_REWARD in actor.carry_sizes and self._started:
@@ -65,8 +71,10 @@ class Policy:
                 paid = [reward for agent, reward in rewards.items() if str(agent) in actor.spec.codecs]
                 rule = self.about["team_reward"], self.about.get("team_mean_over", "present")  # as in format 1
                 reward = float(sum(paid) / TeamReward(*rule).divisor(len(paid), actor.spec.size))
+                if not np.isfinite(reward):
+                    raise InputError("a reward is NaN or infinite")
                 self._carries[team][PREVIOUS_REWARD] = torch.full((actor.spec.size, 1, 1), reward)
-            observation, mask = actor.spec.encode(observations, infos)
+            observation, mask = seen[team]
             inputs = torch.from_numpy(observation)[:, None], torch.from_numpy(mask)[:, None], self._carries[team]
             action, self._carries[team], _ = actor(*inputs, Mode.SAMPLE if sample else Mode.GREEDY)
             for (agent, codec), own in zip(actor.spec.codecs.items(), action[:, 0].numpy(), strict=True):
@@ -75,12 +83,20 @@ class Policy:
         self._started = True
         return actions
 
+    def _check_agents(self, living: Iterable[str], observations: Mapping[str, Any]) -> None:
+        known = self.about.get("agents")  # scripted ones too; format 1 did not list them
+        for agent in living:
+            if known and agent not in known:
+                raise InputError(f"the policy's environment has no agent '{agent}'; {suggestion(agent, known)}")
+            if agent not in observations and agent in self.agents:
+                raise InputError(f"agent '{agent}' is in `agents` but has no observation")
+
     def save(self, path: Path) -> None:
-        arrays = _arrays(self.actors)
+        arrays = named_arrays(self.actors)
         teams = {team: _describe(actor) for team, actor in self.actors.items()}
         header = {"format": FORMAT, "about": self.about, "teams": teams, "checksum": _checksum(arrays)}
         with atomic_write(path) as file:
-            file.write(safetensors.numpy.save(arrays, {"rl_service": json.dumps(header)}))
+            file.write(safetensors.numpy.save(arrays, {"rl_service": strict_json(header)}))
 
 
 def load_policy(path: str | Path, best: bool = False) -> Policy:
@@ -107,14 +123,21 @@ def load_policy(path: str | Path, best: bool = False) -> Policy:
 
 def fingerprint(actors: Mapping[str, Actor]) -> int:
     """A checksum of these actors' weights."""
-    return _checksum(_arrays(actors))
+    return _checksum(named_arrays(actors))
 
 
 def _by_name(values: Mapping[Any, Any]) -> dict[str, Any]:
     return {str(agent): value for agent, value in values.items()}
 
 
-def _arrays(actors: Mapping[str, Actor]) -> Arrays:
+def _finite(team: TeamSpec, observations: Mapping[str, Any], infos: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    observation, mask = team.encode(observations, infos)
+    if not (finite := np.isfinite(observation).all(1)).all():
+        raise InputError(f"the observation of agent '{team.agents[finite.argmin()]}' is NaN or infinite")
+    return observation, mask
+
+
+def named_arrays(actors: Mapping[str, Actor]) -> Arrays:
     return {f"{team}/{name}": v for team, actor in actors.items() for name, v in to_arrays(actor.state_dict()).items()}
 
 
@@ -128,12 +151,14 @@ def _describe(actor: Actor) -> dict[str, Any]:
         "settings": actor.settings.model_dump(mode="json", include=set(actor.Settings.model_fields)),
         "decentralised": actor.decentralised,
         "normalised": actor.normaliser is not None,
-        "state_size": actor.spec.state_size,
-        "agents": {
-            agent: [space_to_json(codec.observation_space), space_to_json(codec.action_space)]
-            for agent, codec in actor.spec.codecs.items()
-        },
+        "crop": any(codec.crop for codec in actor.spec.codecs.values()),
+        **describe_team(actor.spec),
     }
+
+
+def describe_team(team: TeamSpec) -> dict[str, Any]:
+    spaces = {agent: [codec.observation_space, codec.action_space] for agent, codec in team.codecs.items()}
+    return {"state_size": team.state_size, "agents": {a: [*map(space_to_json, own)] for a, own in spaces.items()}}
 
 
 def _rebuild(description: dict[str, Any]) -> Actor:
@@ -142,7 +167,10 @@ def _rebuild(description: dict[str, Any]) -> Actor:
     kind = Actor.kinds.get(description["actor"])
     if kind is None:
         raise InputError(f"this policy is a {description['actor']}: import the module that defines it first")
-    codecs = {agent: AgentCodec(agent, *map(space_from_json, own)) for agent, own in description["agents"].items()}
+    codecs = {
+        agent: AgentCodec(agent, space_from_json(seen), space_from_json(done), description.get("crop", True))
+        for agent, (seen, done) in description["agents"].items()
+    }
     with TorchRandomness(0).active():  # leaves the caller's random state alone
         actor = kind(TeamSpec(codecs, description["state_size"]), kind.Settings(**description["settings"]))
     if description.get("normalised"):  # never in format 1

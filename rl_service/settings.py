@@ -1,11 +1,26 @@
 """Typed settings that refuse bad values in one sentence."""
 
 import reprlib
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from rl_service.errors import InputError, suggestion
+
+
+class Word(str):
+    """Text in a job that its author may have meant as a boolean, or as nothing."""
+
+    MEANINGS: ClassVar = dict.fromkeys(["yes", "on", "true"], True) | dict.fromkeys(["no", "off", "false"], False)
+    quoted = False
+
+    @classmethod
+    def is_one(cls, text: str) -> bool:
+        return text.lower() in cls.MEANINGS or text == "None"
+
+    @property
+    def meaning(self) -> bool | None:
+        return self.MEANINGS.get(self.lower())
 
 
 def setting(default: Any, meaning: str, **limits: Any) -> Any:

@@ -18,10 +18,12 @@ MAX_ACTION_BOUND = 1e30  # some environments write "unbounded" as the largest fl
 class AgentCodec:
     """Flattens one agent's observations, and turns an index or a vector in [-1, 1] into its action."""
 
-    def __init__(self, agent: str, observation_space: spaces.Space, action_space: spaces.Space) -> None:
-        self.agent, self.observation_space, self.action_space = agent, observation_space, action_space
+    def __init__(
+        self, agent: str, observation_space: spaces.Space, action_space: spaces.Space, crop: bool = False
+    ) -> None:
+        self.agent, self.observation_space, self.action_space, self.crop = agent, observation_space, action_space, crop
         try:
-            self._read = reader_for(observation_space)
+            self._read = reader_for(observation_space, crop)
         except ValueError as error:
             raise InputError(f"no algorithm can read the observations of agent '{agent}': {error}") from None
         self.observation_size, self.image_shape = self._read.size, self._read.image_shape
@@ -46,14 +48,14 @@ class AgentCodec:
             raise InputError(f"agent '{self.agent}' has a bad observation or mask: {error}") from None
 
     def _legal(self, mask: Any) -> np.ndarray:
-        """A MultiDiscrete mask has a part for each dimension, apart or joined, or an entry for each combination."""
+        """A MultiDiscrete mask has a part per dimension, apart or joined; or else an entry for each combination."""
         space = self.action_space
         if isinstance(space, spaces.MultiDiscrete):
-            mask, counts = np.concatenate([np.ravel(part) for part in mask]).astype(bool), space.nvec.ravel()
+            mask, counts = _flags(np.concatenate([np.ravel(part) for part in mask])), space.nvec.ravel()
             if len(mask) == counts.sum():
                 parts = [_at_least_one(part) for part in np.split(mask, counts.cumsum()[:-1])]
                 mask = reduce(np.logical_and.outer, parts)
-        legal = np.asarray(mask, bool).ravel()
+        legal = _flags(np.ravel(mask))
         if len(legal) != self.action_size:
             raise ValueError(f"{len(legal)} entries in the mask, for {self.action_size} actions")
         return _at_least_one(legal)
@@ -69,6 +71,12 @@ class AgentCodec:
         scaled = self._centre + self._radius * action[: self.action_size].reshape(space.shape)
         scaled = scaled if space.dtype.kind == "f" else scaled.round()
         return np.asarray(np.minimum(np.maximum(scaled, space.low), space.high), space.dtype)
+
+
+def _flags(mask: np.ndarray) -> np.ndarray:
+    if mask.dtype.kind == "f" and not (mask >= 0).all():  # read as flags, one to add to logits would be inverted
+        raise ValueError("a mask should hold 1 for a legal action and 0 for the others, and no negative number")
+    return mask.astype(bool)
 
 
 def _at_least_one(legal: np.ndarray) -> np.ndarray:
@@ -120,9 +128,14 @@ def _bound(values: np.ndarray) -> Any:
 
 
 def space_from_json(data: dict[str, Any]) -> spaces.Space:
+    """A bound of None, as strict JSON gives an infinite one, is no bound."""
     match data:
         case {"box": [low, high, shape, dtype]}:
-            return spaces.Box(np.full(shape, low, dtype), np.full(shape, high, dtype), dtype=dtype)
+            bounds = np.array(low, object), np.array(high, object)
+            for bound, infinite in zip(bounds, (-np.inf, np.inf), strict=True):
+                bound[bound == None] = infinite  # noqa: E711  (elementwise)
+            low, high = (np.full(shape, bound, dtype) for bound in bounds)
+            return spaces.Box(low, high, dtype=dtype)
         case {"discrete": [count, start]}:
             return spaces.Discrete(count, start=start)
         case {"multi_discrete": [counts, start]}:

@@ -87,6 +87,7 @@ class EnvSpec:
     metrics: tuple[str, ...] = ()  # names of the columns of `Step.metrics`
     compact: bool = False  # observations and state lie within ±1, so replay may keep them as float16
     reward_note: str = ""  # for users: how an outside environment's rewards were made into the teams'
+    crop: bool = False  # see `reader_for`
 
     def __post_init__(self) -> None:
         if not self.teams:
@@ -96,7 +97,7 @@ class EnvSpec:
     def everyone(self) -> TeamSpec:
         """All agents together: the sizes of the environment's own arrays."""
         codecs = {
-            agent: AgentCodec(agent, space, self.action_spaces[agent])
+            agent: AgentCodec(agent, space, self.action_spaces[agent], self.crop)
             for agent, space in self.observation_spaces.items()
         }
         return TeamSpec(codecs, self.state_size)

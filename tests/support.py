@@ -48,6 +48,22 @@ def cli(*arguments):
     return Outcome(status, out.getvalue(), err.getvalue())
 
 
+def succeeds(*arguments):
+    """All that the command prints."""
+    status, out, err = cli(*arguments)
+    assert status == 0, err
+    return out + err
+
+
+def contents(folder):
+    """Every file but the hidden ones, by its path inside the folder."""
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes()
+        for path in Path(folder).rglob("[!.]*.*")
+        if path.is_file()
+    }
+
+
 def refusal(*arguments):
     """The one-line message with which the command refuses bad input."""
     status, out, err = cli(*arguments)

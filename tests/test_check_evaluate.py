@@ -38,7 +38,7 @@ def test_check_fails_on_what_would_stop_a_run():
 
 def test_evaluate_on_a_changed_task():
     run = untrained_run("vdn", "user_envs:Toy", env_config={"length": 4})
-    random = {"random_return_mean": 4, "beats_random": False}
+    random = {"random_return_mean": 4, "beats_random": False, "same_episodes": True}
     assert evaluated(run) == {"episodes": 2, "return_mean": 4, "episode_length": 4} | random
     assert evaluated(run, "env_config.length=6", "--episodes", 3)["return_mean"] == 6
     assert evaluated(run, "team_reward=sum", "episode_limit=2")["return_mean"] == 4

@@ -100,7 +100,7 @@ def test_a_run_outlasts_a_runner_a_learner_and_a_node(private):
         "training={num_envs: 16, rollout_length: 4, warmup_steps: 3000, batch_size: 32}",
         "resources={env_runners: 1, learners: 2}",
     ]
-    with running([sys.executable, TESTS / "ray_nodes.py"], private | {"PYTHONPATH": str(TESTS)}) as cluster:
+    with running([sys.executable, TESTS / "ray_nodes.py", "3", "3"], private | {"PYTHONPATH": str(TESTS)}) as cluster:
         driver = launch("train", *job, "--out", "run", **private | {"RAY_ADDRESS": cluster.stdout.readline().strip()})
 
         def worker(kind):
@@ -134,3 +134,18 @@ def test_a_run_outlasts_a_runner_a_learner_and_a_node(private):
         == json.loads(Path("run/result.json").read_text())["evaluation"]["return_mean"]
     )
     assert [run.info.status for run in mlflow_runs()[1]] == ["FINISHED"]
+
+
+def test_a_run_waits_for_a_cluster_to_grow_and_fills_both_its_nodes(private):
+    """Placed one by one, the runners would take a core of each node, and leave neither to the learner."""
+    job = ["algorithm=vdn", "env=toys:Signal", "steps=64", "resources={env_runners: 2, learners: 1, threads: 2}"]
+    managed = {"PYTHONPATH": str(TESTS), "RAY_NODE_TYPE_NAME": "workers"}  # as an autoscaler starts its nodes
+    with running([sys.executable, TESTS / "ray_nodes.py", "2"], private | managed) as cluster:
+        driver = launch("train", *job, "--out", "run", **private | {"RAY_ADDRESS": cluster.stdout.readline().strip()})
+        try:
+            assert any("Waiting for the cluster to grow, to hold 4 CPUs" in line for line in driver.stdout)
+            print(2, file=cluster.stdin, flush=True)
+            output = driver.communicate(timeout=300)[0]
+        finally:
+            driver.kill()
+    assert driver.returncode == 0 and Path("run/result.json").exists(), output

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from pyarrow import fs
-from support import cli, refusal
+from support import cli, contents, refusal
 
 from rl_service.jobs.files import merged, nested, to_yaml
 from rl_service.reports import write_report, write_summary
@@ -32,7 +32,7 @@ def write_run(path, setting, seed, score, metric="success_rate", finished=True):
     (path / "metrics.csv").write_text(header + "".join(rows) + "400,4,0.9")  # a kill cut the last line short
     if finished:
         (path / "result.json").write_text(
-            json.dumps({"evaluation": {"episodes": 8, metric: score, "return_mean": -1.0}})
+            json.dumps({"env_steps": 300, "evaluation": {"episodes": 8, metric: score, "return_mean": -1.0}})
         )
 
 
@@ -117,9 +117,6 @@ def test_a_report_is_redrawn_from_its_own_data():
     assert read_csv("published/tables/relative.csv")[0]["reference"] == "MASAC-LV"  # though its variant did better
     assert [row["env_steps"] for row in read_csv("published/data/curves.csv")] == ["100", "200", "300"] * 5
 
-    def contents(folder):
-        return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("[!.]*.*")}
-
     first = contents("published")
     shutil.rmtree(sweep)
     curves = Path("published/data/curves.csv")
@@ -151,7 +148,8 @@ def test_a_report_among_runs_does_not_bring_back_deleted_ones():
 
 def test_the_best_seed_and_those_that_end_at_a_threshold():
     sweep = write_sweep("s", ({}, [0.2, 0.9, 0.6]))
-    (sweep / "trials/0/1/result.json").write_text(json.dumps({"evaluation": {"success_rate": 0.1}}))  # it fell back
+    fell_back = {"success_rate": 0.1, "return_mean": 0}
+    (sweep / "trials/0/1/result.json").write_text(json.dumps({"env_steps": 300, "evaluation": fell_back}))
     found = report(sweep, threshold=0.5)
     assert columns(found, "final", "best") == [(0.6,)]
     assert columns(found, "threshold", "reached", "ended") == [(2, 1)]

@@ -89,9 +89,9 @@ def test_a_band_aligns_seeds_that_evaluated_at_slightly_different_steps():
     assert found.steps.tolist() == [100, 200, 300]
     assert found.runs.tolist() == [3, 3, 2]  # the third has not got to the end
     assert found.mean == pytest.approx([3, (2 + 3 + 6.9) / 3, 3.495])
-    # Student's t from a printed table: 4.303 with two degrees of freedom, 12.706 with one.
-    assert found.margin[0] == pytest.approx(4.303 * statistics.stdev([1, 2, 6]) / math.sqrt(3), rel=1e-3)
-    assert found.margin[2] == pytest.approx(12.706 * 0.495, rel=1e-3)
+    # The very intervals that a table would give for those values.
+    for step, values in ((0, [1, 2, 6]), (2, [3, 3.99])):
+        assert (found.low[step], found.high[step]) == pytest.approx(averages(np.array(values, float))["mean"][1:])
 
 
 def test_the_first_crossing_counts_even_if_the_curve_falls_back():

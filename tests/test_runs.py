@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import cli, launch, mlflow_runs, refusal, wait_for
+from support import cli, contents, launch, mlflow_runs, refusal, succeeds, wait_for
 
 from rl_service import load_policy
 from rl_service.checkpoint import read_checkpoint
@@ -34,12 +34,6 @@ def result(run):
 def curve(run):
     with Path(run, "metrics.csv").open() as file:
         return [(row["env_steps"], row["evaluation/return_mean"], row["loss/critic"]) for row in csv.DictReader(file)]
-
-
-def succeeds(*arguments):
-    status, out, err = cli(*arguments)
-    assert status == 0, err
-    return out + err
 
 
 @pytest.mark.parametrize("kill", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
@@ -107,17 +101,20 @@ def test_the_same_command_resumes_extends_or_refuses():
     ] * 2
 
 
-def test_a_run_that_kept_no_checkpoint_is_extended_to_the_same_result():
+def test_a_finished_run_is_kept_whether_or_not_it_can_be_extended():
     job = (*VDN, "evaluation.every=500")
     for out, lean in (("kept", "false"), ("dropped", "true")):
         succeeds(*job, "steps=1000", f"resources.lean_checkpoints={lean}", "--out", out)
     assert not list(Path("dropped").glob("checkpoints/*"))
     assert load_policy("dropped", best=True).about == load_policy("kept", best=True).about
     assert "is finished" in succeeds(*job, "steps=1000", "--out", "dropped")
+    before = contents("dropped")
+    assert "kept no checkpoint" in refusal(*job, "steps=2000", "--out", "dropped")
+    assert contents("dropped") == before
     assert "from step" in succeeds(*job, "steps=2000", "--out", "kept")
-    assert "trains again from the start" in succeeds(*job, "steps=2000", "--out", "dropped")
-    assert result("dropped") == result("kept")
-    np.testing.assert_equal(final_state("dropped")["learner"], final_state("kept")["learner"])
+    (earlier,) = Path("kept/earlier").iterdir()
+    assert result(earlier) == result("dropped")
+    assert json.loads(cli("evaluate", earlier, "--json").out) == result("dropped")["evaluation"]
 
 
 def test_the_clock_starts_with_the_command_and_not_with_its_process(monkeypatch):
@@ -193,7 +190,9 @@ def test_metrics_reach_a_server_that_comes_back_once_each(monkeypatch):
     client.log_batch = unreliable
     monkeypatch.setattr(tracking, "open_store", lambda uri: (client, experiment))
     monkeypatch.setattr(tracking, "SYNC_SECONDS", 0.01)
-    tracker = tracking.Tracker(uri, tracking.Record("id", "name", {"odd [key]": 1}, {}, lambda: rows))
+    tracker = tracking.Tracker(
+        uri, tracking.Record("id", "name", {"odd [key]": 1}, {}, {"directory": "here"}, lambda: rows)
+    )
     for step in range(1, 4):
         rows.append({"env_steps": step})
         wait_for(lambda step=step: len(calls) == step)

@@ -8,7 +8,7 @@ from pyarrow import fs
 from support import cli, refusal
 
 from rl_service import InputError, TrainingError
-from rl_service.runs import place
+from rl_service.runs import lease
 from rl_service.runs.place import claimed
 
 URI = "store://bucket/run"
@@ -21,8 +21,8 @@ def store(monkeypatch, tmp_path):
         from_uri = staticmethod(lambda uri: (fs.LocalFileSystem(), str(tmp_path / uri.removeprefix("store://"))))
 
     monkeypatch.setattr(fs, "FileSystem", Store)
-    monkeypatch.setattr(place, "HEARTBEAT_SECONDS", 0.05)
-    monkeypatch.setattr(place, "LEASE_SECONDS", 1.5)
+    monkeypatch.setattr(lease, "HEARTBEAT_SECONDS", 0.05)
+    monkeypatch.setattr(lease, "LEASE_SECONDS", 1.5)
 
 
 def test_a_run_is_extended_and_evaluated_after_its_owner_was_killed():
@@ -41,7 +41,7 @@ def test_a_living_owner_is_left_alone():
 
 
 def test_an_owner_that_was_superseded_writes_nothing(monkeypatch):
-    monkeypatch.setattr(place, "HEARTBEAT_SECONDS", 60)
+    monkeypatch.setattr(lease, "HEARTBEAT_SECONDS", 60)
     with pytest.raises(TrainingError, match="taken over"), claimed(URI) as own:
         Path("bucket/run/.lock").write_text("its successor")
         (own.path / "result.json").write_text("{}")

@@ -42,7 +42,7 @@ def untrained_run(algorithm, env, path="run", **job):
     requested = {"algorithm": algorithm, "env": env, "evaluation": {"episodes": 2}} | job
     plan, path = make_plan(requested), Path(path)
     path.mkdir()
-    RunDirectory(path).begin(requested, plan.job.as_data())
+    RunDirectory(path).begin(requested, plan.job.as_data(), plan.fingerprint)
     actors = {team: learning.build(0).actor for team, learning in plan.learning.items()}
     Policy(actors, {"algorithm": algorithm, "team_reward": "mean"}).save(path / FINAL)
     return path

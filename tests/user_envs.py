@@ -1,6 +1,7 @@
 """Small environments as users write them, each with a known answer."""
 
 import random
+import time
 from typing import ClassVar
 
 import gymnasium
@@ -223,6 +224,22 @@ class Faulty(Toy):
 
     def reward(self, agent, actions):
         return np.inf if self.due("reward", agent) else [1, 2] if self.due("vector", agent) else 1.0
+
+
+class Rerun(Toy):
+    """Its constructor alone seeds it."""
+
+    def __init__(self):
+        super().__init__(noise=np.random.default_rng(7))
+
+    def observe(self, agent):
+        return self.noise.random(2)
+
+
+class Slow(Toy):
+    def step(self, actions):
+        time.sleep(0.02)
+        return super().step(actions)
 
 
 class Sloppy(Toy):

@@ -1,7 +1,8 @@
 """Users' own environments: PettingZoo's, Gymnasium's with a tuple entry per agent, and `BatchedEnv` subclasses."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from annotationlib import Format
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -9,23 +10,23 @@ from typing import TYPE_CHECKING, Any
 
 from rl_service.envs.batched import BatchedEnv, Seed
 from rl_service.envs.outside.adapter import Adapter
+from rl_service.envs.outside.arguments import as_meant, own_copy
+from rl_service.envs.outside.copies import check_independent
 from rl_service.envs.outside.guard import Guarded, building
 from rl_service.envs.outside.lookup import Factory, find_factory
-from rl_service.envs.outside.sides import divide_agents
+from rl_service.envs.outside.sides import Teams, divide_agents
 from rl_service.errors import InputError
 
 if TYPE_CHECKING:
     from rl_service.envs import EnvMaker
 
-__all__ = ["build_outside", "find_factory", "outside_teams"]
-
-Teams = Mapping[str, Sequence[str]]
+__all__ = ["as_meant", "build_outside", "find_factory", "outside_teams"]
 
 
 def is_batched(factory: Factory) -> bool:
     """Whether `factory` builds all the copies itself."""
     subclass = isinstance(factory, type) and issubclass(factory, BatchedEnv)
-    return subclass or "copies" in inspect.signature(factory).parameters
+    return subclass or "copies" in inspect.signature(factory, annotation_format=Format.STRING).parameters
 
 
 def outside_teams(factory: Factory, config: Mapping[str, Any], wanted: Teams) -> Teams:
@@ -33,8 +34,11 @@ def outside_teams(factory: Factory, config: Mapping[str, Any], wanted: Teams) ->
     with building():
         if is_batched(factory):
             return wanted
-        with closing(Adapter(partial(factory, **config), 1, 0)) as env:
-            return divide_agents(env, wanted)
+        make = partial(_made, factory, config)
+        with closing(Adapter(make, 1, 0)) as env:
+            teams = divide_agents(env, wanted, env.metadata.get("teams", {}))
+            check_independent(env, partial(Adapter, make, 1, 1))
+            return teams
 
 
 def build_outside(maker: EnvMaker, copies: int, seed: Seed) -> Guarded:
@@ -42,10 +46,10 @@ def build_outside(maker: EnvMaker, copies: int, seed: Seed) -> Guarded:
     assert factory
     with building():
         if is_batched(factory):
-            env = factory(copies=copies, seed=seed, **config)
+            env = factory(copies=copies, seed=seed, **own_copy(dict(config)))
         else:
-            make = partial(_drawing, factory, config) if maker.drawn else partial(factory, **config)
-            env = Adapter(make, copies, seed, maker.teams, maker.team_reward)
+            make = partial(_drawing if maker.drawn else _made, factory, config)
+            env = Adapter(make, copies, seed, maker.teams, maker.team_reward, maker.adapter)
     if not isinstance(env, BatchedEnv):
         raise InputError(f"env: a factory that takes `copies` should return a BatchedEnv, not {type(env).__name__}")
     if limit := maker.episode_limit:
@@ -53,8 +57,12 @@ def build_outside(maker: EnvMaker, copies: int, seed: Seed) -> Guarded:
     return Guarded(env)
 
 
+def _made(factory: Factory, config: Mapping[str, Any]) -> Any:
+    return factory(**own_copy(dict(config)))
+
+
 def _drawing(factory: Factory, config: Mapping[str, Any]) -> Any:
     try:
-        return factory(**{**config, "render_mode": "rgb_array"})
+        return _made(factory, {**config, "render_mode": "rgb_array"})
     except TypeError:  # it takes no render_mode, and may draw all the same
-        return factory(**config)
+        return _made(factory, config)

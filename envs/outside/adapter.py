@@ -53,6 +53,7 @@ class Adapter(BatchedEnv):
         seed: Seed,
         teams: Mapping[str, Sequence[str]] | None = None,
         team_reward: TeamReward = TeamReward(),  # noqa: B008  (a tuple)
+        version: int = 2,  # a job's `adapter`
     ) -> None:
         rng = np.random.default_rng(seed)
         self.randomness = GlobalRandomness(rng)
@@ -61,7 +62,9 @@ class Adapter(BatchedEnv):
             if len(set(map(id, made))) < copies:
                 raise InputError("env: the factory returns the same object each time; build a new environment in it")
             self.envs = [as_parallel(env) for env in made]
-            self.read_state = _state_reader(first := self.envs[0])
+            self.read_state = _state_reader(first := self.envs[0], crop=version == 1)
+        self.metadata, self.version = getattr(first, "metadata", None) or {}, version
+        self.module = type(getattr(first, "unwrapped", first)).__module__
         self.names = {agent: str(agent) for agent in first.possible_agents}  # PettingZoo's ids need not be text
         teams = teams or {"team": list(self.names.values())}
         spec = EnvSpec(
@@ -70,6 +73,7 @@ class Adapter(BatchedEnv):
             teams=teams,
             state_size=self.read_state.size if self.read_state else 0,
             reward_note=_reward_note(teams, team_reward.kind),
+            crop=version == 1,
         )
         super().__init__(spec, copies, int(rng.integers(2**63)))
         self.team_reward, self.ledger = team_reward, InfoLedger(copies)
@@ -78,6 +82,15 @@ class Adapter(BatchedEnv):
         self.decoders = {agent: spec.everyone.codecs[name].decode for agent, name in self.names.items()}
         self.live: list[list[Any]] = [[] for _ in range(copies)]
         self.shown: list[dict] = [{}] * copies
+
+    def reseed(self, seed: int) -> None:
+        self.rng = np.random.default_rng(seed)
+        self.randomness = GlobalRandomness(self.rng)
+
+    @property
+    def pays_as_one(self) -> bool:
+        """Whether each agent is shown one reward, which is already the team's."""
+        return self.version > 1 and getattr(self.envs[0], "pays_as_one", False)
 
     def start(self, copies: np.ndarray) -> None:
         seeds = self.rng.integers(2**31, size=len(copies)).tolist()
@@ -102,7 +115,8 @@ class Adapter(BatchedEnv):
                     given = "" if isinstance(error, InputError) else f", on the actions {reprlib.repr(sent)}"
                     raise fault(self.out.elapsed[copy], described(error) + given) from error
         with np.errstate(invalid="ignore", over="ignore"):  # the guard names whose reward is not finite
-            divisor = self.team_reward.divisor(paid @ self.membership, self.membership.sum(0))
+            rule = TeamReward("mean") if self.team_reward.kind == "sum" and self.pays_as_one else self.team_reward
+            divisor = rule.divisor(paid @ self.membership, self.membership.sum(0))
             self.out.individual_reward[...] = rewards
             self.out.team_reward[...] = rewards @ self.membership / divisor
 
@@ -181,7 +195,7 @@ def _number(agent: Any, reward: Any) -> float:
         raise InputError(f"the reward of agent '{agent}' should be one number, not {reprlib.repr(reward)}") from None
 
 
-def _state_reader(env: Any) -> Reader | None:
+def _state_reader(env: Any, crop: bool) -> Reader | None:
     """None if there is no working `state()`; the joint observation then stands in."""
     try:
         env.reset(seed=0)
@@ -190,13 +204,13 @@ def _state_reader(env: Any) -> Reader | None:
         return None
     space = getattr(env, "state_space", None)
     if isinstance(space, spaces.Space) and space.shape in (None, getattr(state, "shape", ())):
-        return reader_for(space)
+        return reader_for(space, crop)
     if state is None or isinstance(state, dict):
         return None
     state = np.asarray(state)
     if state.dtype == np.uint8:
-        return reader_for(spaces.Box(0, 255, state.shape, np.uint8))
-    return reader_for(spaces.Box(-np.inf, np.inf, state.shape))
+        return reader_for(spaces.Box(0, 255, state.shape, np.uint8), crop)
+    return reader_for(spaces.Box(-np.inf, np.inf, state.shape), crop)
 
 
 def _reward_note(teams: Mapping[str, Sequence[str]], team_reward: str) -> str:

@@ -31,7 +31,7 @@ class Witness:
     def _breaches(self, agent: Any, observations: Any, rewards: Any, terminated: Any, truncated: Any) -> Iterator[str]:
         ended, listed = terminated.get(agent) or truncated.get(agent), agent in self.env.agents
         if agent not in rewards:
-            yield "acted but got no reward; it is left out of the team's"
+            yield "acted but got no reward; it counts as 0"
         if ended and listed and not isinstance(self.env, TupleEnv):
             yield "ended but stayed in `agents`; it is sent no more actions"
         if not ended and not listed:

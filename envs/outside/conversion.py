@@ -41,6 +41,8 @@ class TupleEnv:
                 f"{type(own[0]).__name__} observations and {type(own[1]).__name__} actions"
             )
         self.env, self.render, self.close = env, env.render, env.close
+        self.metadata, self.unwrapped = getattr(env, "metadata", {}), getattr(env, "unwrapped", env)
+        self.pays_as_one = False  # its last reward was one number, the whole team's
         self.possible_agents = self.agents = [f"agent_{index}" for index in range(len(env.action_space))]
         self.observation_space = self._by_agent(env.observation_space, "spaces").__getitem__
         self.action_space = self._by_agent(env.action_space, "spaces").__getitem__
@@ -54,7 +56,7 @@ class TupleEnv:
 
     def step(self, actions: dict[str, Any]) -> tuple[dict, dict, dict, dict, dict]:
         observations, rewards, terminated, truncated, info = self.env.step(tuple((self._idle | actions).values()))
-        self.agents = list(actions)
+        self.agents, self.pays_as_one = list(actions), isinstance(rewards, SCALARS)
         return (
             self._by_agent(observations, "observations"),
             self._by_agent(rewards, "rewards"),
@@ -64,7 +66,7 @@ class TupleEnv:
         )
 
     def state(self) -> Any:
-        return self.env.unwrapped.state()
+        return self.unwrapped.state()
 
     def _by_agent(self, values: Any, what: str) -> dict[str, Any]:
         """One value stands for all agents."""

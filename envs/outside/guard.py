@@ -43,6 +43,7 @@ class Guarded(BatchedEnv):
     def __init__(self, env: BatchedEnv) -> None:
         self.env, self.spec, self.copies, self.out = env, env.spec, env.copies, env.out
         self.evaluation_copies, self.has_figures = env.evaluation_copies, env.has_figures
+        self.module = getattr(env, "module", type(env).__module__)  # where the environment's class is defined
         self._shapes = [values.shape for values in env.out]
 
     def start(self, copies: np.ndarray) -> None:

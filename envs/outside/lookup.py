@@ -26,7 +26,7 @@ def find_factory(env: Any, built_in: Iterable[str]) -> Factory:
         return env
     if not isinstance(env, str):
         raise InputError(f"env: should be a name, or a function that builds an environment, not {type(env).__name__}")
-    module, _, name = env.rpartition(":")
+    module, _, name = ("", "", env) if "://" in env else env.rpartition(":")
     if not module:
         for package, pattern in PACKAGES.items():
             if re.match(pattern, name):

@@ -1,8 +1,8 @@
-"""Who is on whose side. Agents are one team unless the job, or their rewards in random play, say otherwise."""
+"""Who is on whose side. The job's word comes first, then the environment's, then names and rewards in random play."""
 
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import combinations
 
@@ -17,6 +17,13 @@ SHARED_REWARDS = 20  # after this many steps that paid everyone alike, and no ot
 MIN_STEPS = 30  # fewer say nothing about a correlation
 # Rewards are opposed below these correlations. Namesakes, such as player_0 and player_1, get the benefit of the doubt.
 OPPOSED, OPPOSED_NAMESAKES = -0.25, -0.8
+CANCELLED = 0.02  # rewards cancel if their sum keeps less than this share of their variance
+MIN_OUTCOMES = 10  # episodes; fewer can have one total by chance
+SIDE_NAMES = re.compile(
+    r"red|blue|green|yellow|black|white|home|away|ally|enemy|attacker|defender|predator|prey|pursuer|evader"
+)
+
+Teams = Mapping[str, Sequence[str]]
 
 
 def random_play(env: BatchedEnv, steps: int, seconds: float) -> Iterator[Step]:
@@ -31,12 +38,14 @@ def random_play(env: BatchedEnv, steps: int, seconds: float) -> Iterator[Step]:
             return
 
 
-def divide_agents(env: BatchedEnv, wanted: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+def divide_agents(env: BatchedEnv, wanted: Teams, declared: Teams) -> dict[str, list[str]]:
     """Every agent's team. A wanted team that lists no agents is a side of that name, or else its namesakes."""
     agents = env.spec.everyone.agents
     teams = {name: match_agents(name, patterns, agents) for name, patterns in wanted.items() if patterns}
     rest = [agent for agent in agents if not any(agent in team for team in teams.values())]
-    sides = _sides(env, rest) if rest else {}
+    sides = {name: [a for a in match_agents(name, own, agents) if a in rest] for name, own in declared.items()}
+    if unplaced := [agent for agent in rest if not any(agent in side for side in sides.values())]:
+        sides = _sides(env, unplaced) | sides
     for name in wanted:
         if name not in teams and name not in sides and (namesakes := [a for a in rest if name in (a, _role(a))]):
             teams[name] = namesakes
@@ -60,55 +69,96 @@ def _commonest_role(agents: Sequence[str]) -> str:
 
 
 def _sides(env: BatchedEnv, agents: Sequence[str]) -> dict[str, list[str]]:
+    if len(agents) == 1:
+        return {"team": list(agents)}
     roles: dict[str, list[str]] = {}
     for agent in agents:
         roles.setdefault(_role(agent), []).append(agent)
-    rewards = _random_rewards(env) if len(agents) > 1 else {}
-
-    def opposed(first: Sequence[str], second: Sequence[str], threshold: float) -> bool:
-        ours, theirs = (
-            np.ma.masked_invalid([rewards[a] for a in own]).mean(0).filled(np.nan) for own in (first, second)
-        )
-        return _correlation(ours, theirs) < threshold
-
+    rewards = RandomRewards(env)
     groups: list[list[str]] = []
     for own in roles.values():
-        rivals = any(opposed([one], [other], OPPOSED_NAMESAKES) for one, other in combinations(own[:8], 2))
+        rivals = any(rewards.correlation([a], [b]) < OPPOSED_NAMESAKES for a, b in combinations(own[:8], 2))
         groups += [[agent] for agent in own] if rivals else [own]
-    sides: list[list[str]] = []
-    for group in groups:
-        allies = next((side for side in sides if not opposed(side, group, OPPOSED)), None)
-        if allies is None:
-            sides.append(allies := [])
-        allies += group
+
+    def allied(first: list[str], second: list[str]) -> bool:
+        if _named_as_sides(env, first, second):
+            return rewards.shared(first, second)
+        return rewards.correlation(first, second) >= OPPOSED
+
+    sides = _gathered(groups, allied)
+    sides = [
+        part
+        for side in sides
+        for part in (_gathered([[a] for a in side], rewards.shared) if rewards.cancel(side) else [side])
+    ]
     if len(sides) == 1:
         return {"team": list(agents)}
     names = [_commonest_role(side) for side in sides]
     return {name if names.count(name) == 1 else side[0]: side for name, side in zip(names, sides, strict=True)}
 
 
-def _random_rewards(env: BatchedEnv) -> dict[str, np.ndarray]:
-    """By agent; NaN on the steps that it did not act in."""
-    agents = env.spec.everyone.agents
-    rows, acted, shared, unequal = [np.full(len(agents), np.nan)], np.zeros(len(agents), bool), 0, False
-    with suppress(TrainingError):  # the run reports a fault when it gets there, and keeps its work until then
-        for out in random_play(env, PROBE_STEPS, PROBE_SECONDS):
-            if out.elapsed[0]:
-                paid = out.individual_reward[0, acted]
-                rows.append(np.where(acted, out.individual_reward[0], np.nan))
-                unequal |= bool((paid != paid[0]).any())
-                shared += bool(acted.all() and paid[0])
-                if shared >= SHARED_REWARDS and not unequal:
-                    break
-            acted = out.alive[0].copy()
-    return dict(zip(agents, np.transpose(rows), strict=True))
+def _gathered(groups: list[list[str]], allied: Callable[[list[str], list[str]], bool]) -> list[list[str]]:
+    sides: list[list[str]] = []
+    for group in groups:
+        allies = next((side for side in sides if allied(side, group)), None)
+        if allies is None:
+            sides.append(allies := [])
+        allies += group
+    return sides
 
 
-def _correlation(first: np.ndarray, second: np.ndarray) -> float:
-    """The weaker of that of the rewards and that of their changes: slow drifts alone can look opposed by chance."""
-    both = np.array([first, second])
-    both = both[:, np.isfinite(both).all(0)]
-    if both.shape[1] < MIN_STEPS:
-        return 0.0
-    with np.errstate(invalid="ignore", divide="ignore"):  # a constant reward has none
-        return float(np.nan_to_num([np.corrcoef(both)[0, 1], np.corrcoef(np.diff(both))[0, 1]]).max())
+def _named_as_sides(env: BatchedEnv, first: Sequence[str], second: Sequence[str]) -> bool:
+    """Like `red_0, red_1` and `blue_0, blue_1`. Agents that are alike need two names only if they have two sides."""
+    names = {_role(first[0]), _role(second[0])}
+    if len(names) == 1 or not (first[0][-1:].isdigit() and second[0][-1:].isdigit()):
+        return False
+    ours, theirs = (env.spec.everyone.codecs[own[0]] for own in (first, second))
+    alike = (ours.observation_space, ours.action_space) == (theirs.observation_space, theirs.action_space)
+    return (alike and max(len(first), len(second)) > 1) or all(SIDE_NAMES.fullmatch(name.lower()) for name in names)
+
+
+class RandomRewards:
+    """What random play paid each agent: NaN on the steps that it did not act in."""
+
+    def __init__(self, env: BatchedEnv) -> None:
+        agents = env.spec.everyone.agents
+        rows, acted, shared, unequal = [np.full(len(agents), np.nan)], np.zeros(len(agents), bool), 0, False
+        self.ends: list[int] = []
+        with suppress(TrainingError):  # the run reports a fault when it gets there, and keeps its work until then
+            for out in random_play(env, PROBE_STEPS, PROBE_SECONDS):
+                if out.elapsed[0]:
+                    paid = out.individual_reward[0, acted]
+                    unequal |= bool((paid != paid[0]).any())
+                    shared += bool(acted.all() and paid[0] and paid[0] != rows[-1][0])  # a fixed cost says nothing
+                    rows.append(np.where(acted, out.individual_reward[0], np.nan))
+                    self.ends += [len(rows) - 1] * bool(out.terminated[0] or out.truncated[0])
+                    if shared >= SHARED_REWARDS and not unequal:
+                        break
+                acted = out.alive[0].copy()
+        self.by_agent = dict(zip(agents, np.transpose(rows), strict=True))
+
+    def _means(self, *groups: Sequence[str]) -> np.ndarray:
+        """[groups, steps], of the steps that all acted in."""
+        means = np.ma.stack([np.ma.masked_invalid([self.by_agent[a] for a in own]).mean(0) for own in groups])
+        return np.ma.compress_cols(means)
+
+    def correlation(self, first: Sequence[str], second: Sequence[str]) -> float:
+        """The weaker of that of the rewards and that of their changes: slow drifts can look opposed by chance."""
+        both = self._means(first, second)
+        if both.shape[-1] < MIN_STEPS:
+            return 0.0
+        with np.errstate(invalid="ignore", divide="ignore"):  # a constant reward has none
+            return float(np.nan_to_num([np.corrcoef(both)[0, 1], np.corrcoef(np.diff(both))[0, 1]]).max())
+
+    def shared(self, first: Sequence[str], second: Sequence[str]) -> bool:
+        """Whether their rewards were equal, and more than a fixed cost."""
+        both = self._means(first, second)
+        return bool(both.size and np.allclose(both[0], both[1], atol=0) and np.ptp(both[0]) > 1e-6 * np.abs(both).max())
+
+    def cancel(self, agents: Sequence[str]) -> bool:
+        """Whether what one gains the others lose, step by step or over episodes, so that no play changes their sum."""
+        steps = np.nan_to_num([self.by_agent[agent] for agent in agents])
+        episodes = np.diff(steps.cumsum(1)[:, [0, *self.ends]])
+        samples = [steps[:, 1:]] * (steps.shape[1] > MIN_STEPS) + [episodes] * (len(self.ends) >= MIN_OUTCOMES)
+        noise = (1e-6 * np.abs(steps).max()) ** 2
+        return any(own.sum(0).var() + noise < CANCELLED * own.var(1).sum() for own in samples)

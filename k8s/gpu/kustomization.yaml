@@ -9,6 +9,12 @@ patches:
         path: /spec/workerGroupSpecs/0/template/spec/containers/0/resources/limits/nvidia.com~1gpu
         value: 1
       - op: add
+        path: /spec/workerGroupSpecs/0/template/spec/containers/0/env
+        value:
+          - {name: LD_LIBRARY_PATH, value: /usr/local/nvidia/lib64} # where GKE mounts the driver
+          - {name: NCCL_SOCKET_IFNAME, value: eth0} # the interface on which learners meet
+          - {name: GLOO_SOCKET_IFNAME, value: eth0}
+      - op: add
         path: /spec/workerGroupSpecs/0/template/spec/tolerations
         value: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
   - target: {kind: RayJob}

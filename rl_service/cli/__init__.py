@@ -6,14 +6,27 @@ import logging
 import os
 import sys
 import warnings
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from rl_service.cli.console import LogToConsole, say
 from rl_service.errors import InputError, Interrupted, TrainingError
+from rl_service.uris import without_secrets
+
+
+class Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except typer.TyperException as misuse:  # it quotes the argument
+            misuse.message = without_secrets(misuse.message)
+            raise
+
 
 app = typer.Typer(
+    cls=Commands,
     help="Train, compare and export multi-agent policies.",
     no_args_is_help=True,
     add_completion=False,
@@ -29,15 +42,18 @@ Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE ...]"
 RunPath = Annotated[str, typer.Argument(metavar="RUN_DIR", help="A run directory.")]
 Out = Annotated[str | None, typer.Option(metavar="DIR", help="Where results go. Give it again to resume.")]
 Best = Annotated[bool, typer.Option("--best", help="Use the best policy of periodic evaluation, not the final one.")]
+GoOn = Annotated[
+    bool, typer.Option("--allow-changed-code", help="Resume although the environment's code has changed since.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 
 
 @app.command()
-def train(arguments: JobArguments = None, out: Out = None) -> None:
+def train(arguments: JobArguments = None, out: Out = None, allow_changed_code: GoOn = False) -> None:
     """Train one run, or resume it."""
     from rl_service.cli.train import train_command
 
-    train_command(arguments or [], out)
+    train_command(arguments or [], out, allow_changed_code)
 
 
 @app.command()
@@ -45,11 +61,12 @@ def sweep(
     arguments: JobArguments = None,
     out: Out = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check every trial and count the cost; run none.")] = False,
+    allow_changed_code: GoOn = False,
 ) -> None:
     """Run seeds × grid, or an Optuna search, and report on it; or resume it."""
     from rl_service.cli.sweep import sweep_command
 
-    sweep_command(arguments or [], out, dry_run)
+    sweep_command(arguments or [], out, dry_run, allow_changed_code)
 
 
 @app.command()

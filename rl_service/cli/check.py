@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, redirect_stdout
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from gymnasium import spaces
 from rl_service.envs import BatchedEnv, EnvMaker
 from rl_service.envs.outside.adapter import Adapter
 from rl_service.envs.outside.breaches import Witness
+from rl_service.envs.outside.copies import INDEPENDENT
 from rl_service.envs.outside.guard import ENDLESS
 from rl_service.envs.outside.sides import random_play
 from rl_service.errors import InputError, TrainingError
@@ -20,11 +21,13 @@ from rl_service.jobs.files import parse_overrides
 from rl_service.jobs.plan import fitting_algorithms
 from rl_service.jobs.schema import Job
 from rl_service.jobs.stage import Stage, set_stage
+from rl_service.settings import Word
 from rl_service.spaces import AgentCodec
+from rl_service.specs import match_agents
 
 KEYS = ("env_config", "episode_limit", "teams", "team_reward")
 SECONDS = 2.0  # of random play
-ENOUGH_EPISODES = 200
+ENOUGH_EPISODES, SEEDS = 200, 8
 
 
 def check_command(env: str, overrides: list[str]) -> None:
@@ -37,9 +40,8 @@ def check_command(env: str, overrides: list[str]) -> None:
     with redirect_stdout(sys.stderr):  # environments print
         stage = set_stage(job)
         try:
-            for part in (_description, _behaviour):
-                for label, text in part(stage):
-                    print(f"{label:<12}{text}", file=report)
+            for label, text in chain(_description(stage), _behaviour(stage), _guesses(job, stage)):
+                print(f"{label:<12}{text}", file=report)
         except TrainingError as fault:
             raise InputError(str(fault)) from None
 
@@ -70,6 +72,8 @@ def _behaviour(stage: Stage) -> Iterator[tuple[str, str]]:
         adapter = getattr(env, "env", None)
         witness = Witness(adapter) if isinstance(adapter, Adapter) else None
         yield from _episodes(env)
+        if isinstance(adapter, Adapter) and adapter.pays_as_one:
+            yield "Guess", "its one reward is the whole team's, and counts once whatever `team_reward` is"
     copies = 64 if stage.evaluation_copies > BatchedEnv.evaluation_copies else 1
     with closing(make_env(copies, 0)) as env:
         started = time.process_time()
@@ -77,8 +81,11 @@ def _behaviour(stage: Stage) -> Iterator[tuple[str, str]]:
         speed = steps / max(time.process_time() - started, 1e-6)
     yield "Speed", f"{speed:,.0f} steps a CPU second, {copies} at a time, with random actions"
     breaches = [f"agent '{agent}' {breach}" for breach, agent in witness.breaches.items()] if witness else []
-    if not np.array_equal(_opening(make_env), _opening(make_env)):
+    opening = _opening(make_env, 0)
+    if not np.array_equal(opening, _opening(make_env, 0)):
         breaches.append("the same seed gave different episodes, so runs will not repeat; use the seed given to reset()")
+    elif make_env.factory and all(np.array_equal(opening, _opening(make_env, seed)) for seed in range(1, SEEDS)):
+        yield "Seeds", "every seed began the same episode; if episodes should vary, use the seed given to reset()"
     for breach in breaches or ["none found"]:
         yield "Breaches", breach
 
@@ -104,6 +111,25 @@ def _episodes(env: BatchedEnv) -> Iterator[tuple[str, str]]:
     yield "", "mean return: " + ", ".join(f"{t} {r:.4g}" for t, r in zip(env.spec.teams, returns, strict=True))
 
 
-def _opening(make_env: EnvMaker) -> np.ndarray:
-    with closing(make_env(1, 0)) as env:
+def _guesses(job: Job, stage: Stage) -> Iterator[tuple[str, str]]:
+    """What was decided for an outside environment without being told."""
+    if not stage.spec.reward_note:
+        return
+    with closing(stage.make_env(1, 0)) as env:
+        metadata = env.env.metadata  # type: ignore[attr-defined]
+    listed = [*(team.agents for team in job.teams.values()), *metadata.get("teams", {}).values()]
+    agents = stage.spec.everyone.agents
+    if set(agents) - {agent for patterns in listed for agent in match_agents("", patterns, agents)}:
+        yield "Guess", "the teams come from agents' names and rewards in random play; `teams` overrides them"
+    if not metadata.get(INDEPENDENT):
+        yield "Guess", "copies are independent: playing one was not seen to change another"
+    if any(isinstance(codec.action_space, spaces.MultiDiscrete) for codec in stage.spec.everyone.codecs.values()):
+        yield "Guess", "a MultiDiscrete mask is read per component if its length allows, and else per combination"
+    for key, value in job.env_config.items():
+        if isinstance(value, Word):
+            yield "Guess", f"env_config.{key}={value} means {stage.make_env.config[key]!r}"
+
+
+def _opening(make_env: EnvMaker, seed: int) -> np.ndarray:
+    with closing(make_env(1, seed)) as env:
         return np.array([np.append(out.observation, out.team_reward) for out in random_play(env, 10, np.inf)])

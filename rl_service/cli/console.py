@@ -9,6 +9,8 @@ from typing import Any
 
 from rich.console import Console
 
+from rl_service.uris import without_secrets
+
 NOT_IN_HEADLINE = ("env_steps", "episode_length", "sampled_return_mean")
 HEADLINE_FIGURES = 5
 
@@ -16,7 +18,7 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
 def say(text: str) -> None:
-    console.print(text, soft_wrap=True)
+    console.print(without_secrets(text), soft_wrap=True)
 
 
 class LogToConsole(logging.Handler):

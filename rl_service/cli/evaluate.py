@@ -1,12 +1,12 @@
 """`rl-service evaluate`"""
 
-import json
 import sys
 from contextlib import redirect_stdout
 
 from rl_service.cli.console import figures, say
 from rl_service.cli.outputs import output_file
 from rl_service.cli.verdict import verdict
+from rl_service.files import strict_json
 from rl_service.jobs.files import merged, parse_overrides
 from rl_service.runs.place import readable
 from rl_service.video import SUFFIXES, write_video
@@ -27,6 +27,6 @@ def evaluate_command(
         evaluation = stored.evaluate()
     if stored.stage.spec.reward_note:
         say(stored.stage.spec.reward_note)
-    print(json.dumps(evaluation) if as_json else f"Test episodes, greedy actions: {figures(evaluation)}")
+    print(strict_json(evaluation) if as_json else f"Test episodes, greedy actions: {figures(evaluation)}")
     if problem := verdict(evaluation):
         (say if as_json else print)(problem)

@@ -3,25 +3,26 @@
 from contextlib import ExitStack
 
 from rl_service.cli.console import say
+from rl_service.reports.folder import OWN_NAMES, PAGE
 from rl_service.reports.loading import FILES, load_settings
-from rl_service.reports.report import FOLDERS, MANIFEST, PAGE, Report
-from rl_service.runs.locations import inside
+from rl_service.reports.report import Report
+from rl_service.runs.locations import inside, is_uri
 from rl_service.runs.place import claimed, readable
-from rl_service.runs.store import without_password
+from rl_service.uris import shown
 
 
 def report_command(sweeps: list[str], out: str | None, metric: str | None, threshold: float | None) -> None:
     with ExitStack() as copies:
         settings = load_settings(
             (
-                without_password(sweep),
+                shown(sweep) if is_uri(sweep) else sweep,
                 copies.enter_context(readable(sweep, lambda name: name.endswith(FILES))),
             )
             for sweep in sweeps
         )
     report = Report(settings, metric, threshold)
-    with claimed(out or inside(sweeps[0], "report"), lambda name: name.startswith((MANIFEST, *FOLDERS))) as place:
-        report.write(place.path)
+    with claimed(out or inside(sweeps[0], "report"), lambda name: name.partition("/")[0] in OWN_NAMES) as place:
+        report.write(place.path, place.publish)
     for caution in report.cautions:
         say(caution)
     print(f"The report is {inside(place.name, PAGE)}, with its figures, tables and data beside it")

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from datetime import timedelta
+from fnmatch import fnmatch
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -62,10 +63,10 @@ class SweepProgress:
         return table
 
 
-def sweep_command(arguments: list[str], out: str | None, dry_run: bool) -> None:
+def sweep_command(arguments: list[str], out: str | None, dry_run: bool, allow_changed_code: bool) -> None:
     files = [argument for argument in arguments if names_file(argument)]
     grid = parse_grid(load_job(arguments), parse_overrides([word for word in arguments if word not in files]))
-    from rl_service.sweeps.directory import OWN_FILES, SweepDirectory, as_first_resolved  # slow to import
+    from rl_service.sweeps.directory import OWN_FILES, WINNERS, SweepDirectory, as_first_resolved  # slow to import
     from rl_service.sweeps.trial import disk_bytes, plan_grid
 
     here = os.environ.get("RAY_ADDRESS", "local") == "local"
@@ -75,8 +76,8 @@ def sweep_command(arguments: list[str], out: str | None, dry_run: bool) -> None:
         _print_costs(grid, plans, disk)
         return
     location, tracking_uri = destination(out, Path(files[0]).stem if files else "sweep")
-    with claimed(location, lambda name: name.partition("/")[0] in OWN_FILES) as place:
-        directory = SweepDirectory(place, grid)
+    with claimed(location, lambda name: name.partition("/")[0] in OWN_FILES or fnmatch(name, WINNERS)) as place:
+        directory = SweepDirectory(place, grid, allow_changed_code)
         cells = zip(grid.cells, plans, strict=True)
         settled = [directory.settle(cell.folder, cell, own[0]) for cell, own in cells]
         if grid.search:
@@ -135,6 +136,8 @@ def _print_results(sweep: Sweep, metric: str) -> None:
             text += f"  {idle} never updated"
         elif poor := sum(outcome.evaluation.get("beats_random") is False for outcome in outcomes):
             text += f"  {poor} no better than random play"
+        if any(outcome.evaluation.get("same_episodes") for outcome in outcomes):
+            text += "  every copy of the environment played the same episodes"
         lines.append((label, text))
     _print_lines(lines)
     name = sweep.directory.place.name

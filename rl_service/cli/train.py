@@ -47,7 +47,7 @@ class TrainingProgress:
             say(f"step {row['env_steps']:>9,} of {self.steps:,}  {row['wall_seconds']:5.0f} s  {figures(shown)}")
 
 
-def train_command(arguments: list[str], out: str | None) -> None:
+def train_command(arguments: list[str], out: str | None, allow_changed_code: bool) -> None:
     launched = time.time() - time.process_time()  # the process may be far older, if a script ended with `exec`
     requested = load_job(arguments)
     for key in sorted(requested.keys() & set(SWEEP_KEYS)):
@@ -73,6 +73,7 @@ def train_command(arguments: list[str], out: str | None) -> None:
             progress.start(plan, env_steps)
 
         run = Run(requested, plan, place, tracking_uri, launched, on_start=start, on_report=progress.report)
+        run.allow_changed_code = allow_changed_code
         with progress.bar:
             result = run.complete()
     print(f"Finished {result['env_steps']:,} steps in {result['wall_seconds']:.0f} s. Results are in {place.name}")

@@ -7,17 +7,41 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
-from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
+from ruamel.yaml.representer import SafeRepresenter
 
 from rl_service.errors import InputError, suggestion
+from rl_service.settings import Word
+from rl_service.uris import holds_password
 
 BUNDLED = Path(__file__).parents[1] / "tune_jobs"
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 256 * 1024, 100_000, 32
+TEXT_TAG = "tag:yaml.org,2002:str"
 
 
-def parse_yaml(source: bytes | str, origin: str) -> Any:
-    """YAML 1.2, in UTF-8 or UTF-16."""
+class _NotingWords(SafeConstructor):
+    def text(self, node: Any) -> str:
+        if not Word.is_one(text := self.construct_scalar(node)):
+            return text
+        word = Word(text)
+        word.quoted = node.style is not None
+        return word
+
+
+class _QuotingWords(SafeRepresenter):
+    def text(self, text: str) -> Any:
+        return self.represent_scalar(TEXT_TAG, str(text), "'" if Word.is_one(text) else None)
+
+
+_NotingWords.add_constructor(TEXT_TAG, _NotingWords.text)
+_QuotingWords.add_representer(str, _QuotingWords.text)
+_QuotingWords.add_representer(Word, _QuotingWords.text)
+
+
+def parse_yaml(source: bytes | str, origin: str, as_stored: bool = False) -> Any:
+    """YAML 1.2, in UTF-8 or UTF-16. In a stored job, text was run as text."""
     yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = SafeConstructor if as_stored else _NotingWords
     yaml.max_depth = MAX_DEPTH
     try:
         data = yaml.load(source)
@@ -28,21 +52,21 @@ def parse_yaml(source: bytes | str, origin: str) -> Any:
         mark = getattr(error, "problem_mark", None)
         problem = str(getattr(error, "problem", None) or error).strip().splitlines()[0]
         raise InputError(f"{origin}{f', line {mark.line + 1}' if mark else ''}: {problem}") from None
-    for count, depth in enumerate(_depths(data)):  # aliases can make a short file huge, or endless
+    for count, (depth, _) in enumerate(_values(data)):  # aliases can make a short file huge, or endless
         if count > MAX_VALUES or depth > MAX_DEPTH:
             raise InputError(f"{origin}: more than {MAX_VALUES:,} values or {MAX_DEPTH} levels of nesting")
     return data
 
 
-def _depths(data: Any, depth: int = 0) -> Iterator[int]:
-    yield depth
+def _values(data: Any, depth: int = 0) -> Iterator[tuple[int, Any]]:
+    yield depth, data
     for part in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
-        yield from _depths(part, depth + 1)
+        yield from _values(part, depth + 1)
 
 
 def to_yaml(data: Any) -> str:
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.default_flow_style = False
+    yaml.Representer, yaml.default_flow_style = _QuotingWords, False
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.representer.ignore_aliases = lambda _: True
     yaml.dump(data, text)
@@ -64,7 +88,7 @@ def find_job(name: str, beside: Path = Path()) -> Path:
     return bundled_jobs()[short]
 
 
-def read_job(path: Path, extended_by: Sequence[Path] = ()) -> dict[str, Any]:
+def read_job(path: Path, extended_by: Sequence[Path] = (), as_stored: bool = False) -> dict[str, Any]:
     """A job file, laid over the one that it `extends`."""
     if path.resolve() in extended_by or len(extended_by) > MAX_DEPTH:
         raise InputError(f"{path}: `extends` goes round in a circle, or more than {MAX_DEPTH} files deep")
@@ -75,7 +99,7 @@ def read_job(path: Path, extended_by: Sequence[Path] = ()) -> dict[str, Any]:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if len(source) > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES // 1024} kB, the limit for a job file")
-    job = parse_yaml(source, str(path))
+    job = parse_yaml(source, str(path), as_stored)
     if not isinstance(job, dict):
         raise InputError(f"{path} should hold keys and values, such as `algorithm: mrrc`")
     base = job.pop("extends", None)
@@ -94,7 +118,14 @@ def load_job(arguments: Sequence[str]) -> dict[str, Any]:
     if len(files) > 1:
         raise InputError(f"'{files[1]}' should be KEY=VALUE, with no spaces; a command takes one job file")
     job = read_job(find_job(files[0])) if files else {}
-    return merged(job, parse_overrides([argument for argument in arguments if argument not in files]))
+    job = merged(job, parse_overrides([argument for argument in arguments if argument not in files]))
+    for key, values in flattened(job).items():
+        if any(isinstance(value, str) and holds_password(value) for _, value in _values(values)):
+            raise InputError(
+                f"{key} holds a password, and a job is stored with its results; leave it out, and have your code read "
+                "it from an environment variable"
+            )
+    return job
 
 
 def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:

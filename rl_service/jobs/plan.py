@@ -2,20 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 
 from rl_service.errors import InputError
+from rl_service.jobs.fingerprints import code_fingerprint, policy_fingerprint
+from rl_service.jobs.identity import Fingerprint
+from rl_service.jobs.memory import memory_limit
 from rl_service.jobs.presets import preset_settings
 from rl_service.jobs.schema import Evaluation, Job, TeamJob
 from rl_service.jobs.stage import Stage, algorithm_of, saved_actor, scripted_actors, set_stage
 from rl_service.policies import METHODS, method_class, method_name
 from rl_service.policies.actors import Actor
 from rl_service.policies.method import Method, OffPolicySettings
-from rl_service.saved_policy import load_policy
+from rl_service.saved_policy import describe_team, load_policy, named_arrays
 from rl_service.specs import TeamSpec
 from rl_service.training.randomness import Purpose, TorchRandomness, stream
 from rl_service.training.replay import bytes_per_step
@@ -67,6 +70,14 @@ class Plan:
         """The first team's."""
         return self.learning[self.stage.teams[0].name].settings
 
+    @cached_property
+    def fingerprint(self) -> Fingerprint:
+        teams = self.stage.teams
+        spaces = {team.name: describe_team(team.spec) for team in teams if team.name not in self.scripted}
+        scored = {"team": teams[0].name} if len(teams) > 1 else {}
+        own = policy_fingerprint(spaces, named_arrays(self.frozen), self.frozen)
+        return scored | code_fingerprint(self.stage.modules) | own
+
 
 def make_plan(requested: Mapping[str, Any]) -> Plan:
     job = Job.parse(requested)
@@ -116,7 +127,7 @@ def check_resources(plan: Plan, here: bool = True) -> None:
 
 
 def check_learner_machine(plan: Plan) -> None:
-    memories = {"this machine": psutil.virtual_memory().total}  # checkpoints pass through it, whatever the device
+    memories: dict[str, float] = {"this machine": memory_limit()}  # checkpoints pass through it, whatever the device
     if share := plan.job.resources.learner_gpus:
         if not torch.cuda.is_available():
             raise InputError("resources.gpus, resources.device: PyTorch finds no CUDA device here")
@@ -162,7 +173,8 @@ def _learning(
         )
     own_keys = job.team(team.name).training
     section = f"teams.{team.name}.training" if own_keys else "training"
-    given = (job.training if algorithm == method_name(job.algorithm) else {}) | own_keys
+    follows_job = team is stage.teams[0] or not job.team(team.name).algorithm
+    given = (job.training if follows_job else {}) | own_keys
     for key in shared.keys() & given.keys():
         if given[key] != shared[key]:
             raise InputError(f"{section}.{key}: all teams play in the same rounds, so give them all {shared[key]}")

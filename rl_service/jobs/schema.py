@@ -89,6 +89,9 @@ class Job(Settings):
     team_mean_over: Literal["possible", "present"] = setting(
         "possible", "The mean counts all the team's agents, or only those paid on the step, which can pay for leaving"
     )
+    adapter: Literal[1, 2] = setting(
+        2, "1 is for runs of format 1: it crops large images' edges, and sums a Gymnasium scalar reward over the agents"
+    )
     episode_limit: int | None = setting(None, "Truncate an outside environment's episodes after this many steps", ge=1)
 
     @classmethod

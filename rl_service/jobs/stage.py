@@ -23,6 +23,7 @@ class Stage:
     spec: EnvSpec
     teams: list[Team]
     evaluation_copies: int
+    modules: list[str]  # that define an outside environment, and the teams' scripts
 
     @property
     def task(self) -> str:
@@ -36,13 +37,18 @@ class Stage:
 def set_stage(job: Job) -> Stage:
     wanted = {name: team.agents for name, team in job.teams.items()}
     reward = TeamReward(job.team_reward, job.team_mean_over)
-    make_env = EnvMaker(job.env, job.env_config, wanted, reward, job.episode_limit).resolved()
+    make_env = EnvMaker(job.env, job.env_config, wanted, reward, job.episode_limit, job.adapter).resolved()
     with closing(make_env(1, 0)) as env:
         teams = arrange_teams(env.spec, wanted)
     leading = [team for team in teams if algorithm_of(job, team) == method_name(job.algorithm)]
     if not leading:
         raise InputError(f"teams: no team is left to learn with the job's algorithm, {job.algorithm}")
-    return Stage(make_env, env.spec, sorted(teams, key=lambda team: team is not leading[0]), env.evaluation_copies)
+    # A team that names its algorithm is an opponent, even when a sweep makes that algorithm the job's too.
+    scored = min(leading, key=lambda team: bool(job.team(team.name).algorithm))
+    references = [job.env, *(team.script for team in job.teams.values())]
+    modules = [own.rpartition(":")[0] for own in references if isinstance(own, str) and ":" in own]
+    modules += [getattr(make_env.factory, "__module__", ""), getattr(env, "module", "")]
+    return Stage(make_env, env.spec, sorted(teams, key=lambda team: team is not scored), env.evaluation_copies, modules)
 
 
 def scripted_actors(job: Job, stage: Stage) -> dict[str, Actor]:

@@ -30,7 +30,8 @@ def upgraded_job(job: dict[str, Any]) -> dict[str, Any]:
         return job
     built_in = isinstance(job["env"], str) and job["env"] in TASKS
     teams = {name: _with_implied(team) for name, team in job.get("teams", {}).items() if team.get("algorithm")}
-    return merged(_with_implied(job), {"teams": teams, "team_mean_over": "possible" if built_in else "present"})
+    implied = {"team_mean_over": "possible", "adapter": 2} if built_in else {"team_mean_over": "present", "adapter": 1}
+    return merged(_with_implied(job), {"teams": teams, **implied})
 
 
 def _with_implied(learner: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from rl_service.errors import InputError, suggestion
+from rl_service.jobs.identity import task_of
 from rl_service.names import LOWER_IS_BETTER
 from rl_service.reports import naming
 from rl_service.reports.records import Setting, as_key
 from rl_service.reports.statistics import Curve, Estimate, averages, probability_of_improvement
 from rl_service.runs.metrics import EVALUATION
 
-TASK_KEY = re.compile(r"env|team_reward|env_config\..*|teams\..*\.(agents|policy|script)")
 HEADLINE_KEYS = [f"env_config.{key}" for key in ("map", "scenario", "target_probs", "predators", "prey", "agents")]
 TASK_METRICS = ("success_rate", "captures", "win_rate")
 REFERENCES = ("masac_lv", "mrrc")  # each paper compares the rest with its own method
@@ -131,17 +131,25 @@ def compare(settings: Sequence[Setting], metric: str | None, threshold: float | 
     if metric and (known := _metrics(settings)) and metric not in known:
         raise InputError(f"--metric: no run has measured '{metric}'; {suggestion(metric, known)}")
     tasks = []
-    for same_env in grouped(grouped(settings, _task_job), lambda members: members[0].job["env"]):
-        jobs = [_task_job(members[0]) for members in same_env]
+    for same_env in grouped(_by_task(settings), lambda task: task[0]["env"]):
+        jobs = [job for job, _ in same_env]
         keys = list(dict.fromkeys([*HEADLINE_KEYS, *naming.telling_keys(jobs, HEADLINE_KEYS)]))
-        for name, job, members in zip(naming.titles(jobs, "env", keys), jobs, same_env, strict=True):
+        for name, (job, members) in zip(naming.titles(jobs, "env", keys), same_env, strict=True):
             own = metric or default_metric(_metrics(members))
             tasks.append(Task(name, job, own, _entries(members, own)))
     return tasks
 
 
-def _task_job(setting: Setting) -> dict[str, Any]:
-    return {key: value for key, value in setting.job.items() if TASK_KEY.fullmatch(key)}
+def _by_task(settings: Sequence[Setting]) -> Iterator[tuple[dict[str, Any], list[Setting]]]:
+    """Opponents that learn are part of the task, unless in every setting they just use its own algorithm."""
+
+    def opponents(setting: Setting) -> dict[str, str]:
+        return {key: own for key, own in setting.job.items() if re.fullmatch(r"teams\.[^.]*\.algorithm", key)}
+
+    for members in grouped(settings, lambda setting: task_of(setting.job)):
+        mirrored = all({*opponents(setting).values()} <= {setting.job["algorithm"]} for setting in members)
+        for same in [members] if mirrored else grouped(members, opponents):
+            yield task_of(same[0].job) | ({} if mirrored else opponents(same[0])), same
 
 
 def _metrics(settings: Sequence[Setting]) -> list[str]:

@@ -1,24 +1,23 @@
 """A report's own data: each seed's evaluations, from which it can be drawn again without the runs."""
 
-import csv
 import json
-from collections.abc import Iterator, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import starmap
 from pathlib import Path
 from typing import Any
 
-from rl_service.errors import InputError
-from rl_service.files import FORMAT
+from rl_service.files import FORMAT, read_stamped, reading
 from rl_service.jobs.files import flattened, layered, nested
 from rl_service.jobs.upgrade import upgraded_job
 from rl_service.reports.comparison import Task
+from rl_service.reports.folder import CURVES, FINALS, SETTINGS, current
 from rl_service.reports.formats import to_csv
-from rl_service.reports.records import CLOCK, Run, Setting, defined, reading
-from rl_service.runs.directory import read_identity
-from rl_service.runs.metrics import parse_number
+from rl_service.reports.records import Run, Setting, check_whole, defined
+from rl_service.runs.metrics import CLOCK, read_table
 
-DATA = "data"
-SETTINGS, CURVES, FINALS = f"{DATA}/settings.json", f"{DATA}/curves.csv", f"{DATA}/finals.csv"
+ROUNDING = 1e-8  # what a spreadsheet may do to a number unasked
 NAMES = ("task", "setting")  # for people; `id` is the setting's place in settings.json
 
 
@@ -34,39 +33,43 @@ def data_files(tasks: Sequence[Task]) -> dict[str, str]:
             who: dict[str, Any] = {"id": number, "task": task.name, "setting": entry.name, "seed": seed}
             curves += [who | row for row in run.rows]
             finals += [who | run.result] if run.result is not None else []
-    lines = ",\n".join(settings)
+    lines, totals = ",\n".join(settings), json.dumps({CURVES: _totals(curves), FINALS: _totals(finals)})
     return {
-        SETTINGS: f'{{"format": {FORMAT}, "settings": [\n{lines}\n]}}\n',
+        SETTINGS: f'{{"format": {FORMAT}, "settings": [\n{lines}\n], "totals": {totals}}}\n',
         CURVES: to_csv(curves),
         FINALS: to_csv(finals),
     }
 
 
-def check_replaceable(report: Path) -> None:
-    """Many projects have a data/ folder of their own."""
-    if read_identity(report / SETTINGS):  # which refuses a settings.json that is not ours
-        return
-    for name in (CURVES, FINALS):
-        if (report / name).exists():
-            raise InputError(f"--out: its {name} is not a report's; choose another directory")
+def _totals(rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+    """A checksum that outlasts what a spreadsheet does to the text: each column's sum, with a weight for each row."""
+    totals: dict[str, float] = defaultdict(float, rows=len(rows))
+    for row in rows:
+        weight = 1 + (row["id"] + 3 * row["seed"] + row.get("env_steps", 0)) % 11
+        for name in row.keys() - NAMES:
+            totals[name] += weight * abs(row[name])
+    return {name: float(f"{total:.12g}") for name, total in sorted(totals.items())}
 
 
 def read_data(report: Path) -> Iterator[tuple[Setting, int, Run]]:
-    stored = read_identity(report / SETTINGS)
+    stored = read_stamped(path := current(report, SETTINGS))
     if stored is None:
         return
-    with reading(report / SETTINGS):
+    with reading(path):
         settings = {
             own["id"]: Setting(_upgraded(own["job"]), own["swept"], own["label"], own["role"])
             for own in stored["settings"]
         }
         runs = {(own["id"], seed): Run() for own in stored["settings"] for seed in own["seeds"]}
-    with reading(report / CURVES):
-        for who, figures in _rows(report / CURVES):
-            runs[who].rows.append({name: figures[name] for name in CLOCK} | figures)  # a row without a clock is damaged
-    with reading(report / FINALS):
-        for who, figures in _rows(report / FINALS):
-            runs[who].result = figures
+        totals = stored.get("totals", {})  # none in format 1
+    with reading(path := current(report, FINALS)):
+        for run, figures in _rows(path, (), runs, totals.get(FINALS)):
+            run.result = figures
+    with reading(path := current(report, CURVES)):
+        for run, figures in _rows(path, CLOCK, runs, totals.get(CURVES)):
+            run.rows.append(figures)
+        for (number, _), run in runs.items() if not totals else ():
+            check_whole(run, settings[number].job["steps"])
     for (number, seed), run in runs.items():
         yield settings[number], seed, run
 
@@ -76,8 +79,18 @@ def _upgraded(job: dict[str, Any]) -> dict[str, Any]:
     return flattened(upgraded_job(layered(*starmap(nested, job.items()))))
 
 
-def _rows(path: Path) -> Iterator[tuple[tuple[int, int], dict[str, float]]]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        for row in csv.DictReader(file):
-            who = int(row.pop("id")), int(row.pop("seed"))
-            yield who, defined({name: parse_number(cell) for name, cell in row.items() if cell and name not in NAMES})
+def _rows(
+    path: Path, clock: Sequence[str], runs: Mapping[Any, Run], written: Mapping[str, float] | None
+) -> Iterator[tuple[Run, dict[str, float]]]:
+    rows = read_table(path, ["id", "seed", *clock], NAMES)
+    found = _totals(rows)
+    if written and found["rows"] != written["rows"]:
+        how = "cut short" if found["rows"] < written["rows"] else "too long"
+        raise ValueError(f"it is {how}: it has {found['rows']:.0f} rows, and the report wrote {written['rows']:.0f}")
+    for name, total in (written or {}).items():
+        if not math.isclose(found.get(name, 0), total, rel_tol=ROUNDING):
+            raise ValueError(f"its column {name} was edited, rounded, or sorted on its own")
+    for row in rows:
+        if (who := (row.pop("id"), row.pop("seed"))) not in runs:
+            raise ValueError("settings.json has no setting {} with seed {}".format(*who))
+        yield runs[who], defined(row)

@@ -3,7 +3,7 @@
 import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from io import BytesIO
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,6 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
-from rl_service.files import atomic_write
 from rl_service.reports.comparison import Entry, Task
 from rl_service.reports.naming import key_name, metric_name, value_text
 from rl_service.reports.statistics import Estimate, band
@@ -52,17 +51,18 @@ class Drawing(NamedTuple):
     figure: Figure
 
 
-def write_figures(tasks: Sequence[Task], folder: Path) -> dict[str, Drawing]:
-    """Save each figure as PNG and PDF, and return them by file name."""
+def draw_figures(tasks: Sequence[Task]) -> tuple[dict[str, Drawing], dict[str, bytes]]:
+    """The figures by name, and each as a PNG and a PDF file."""
+    files = {}
     with style.context(["default", STYLE]):
         drawings = dict(_drawings(tasks[:MAX_PANELS]))
         for name, drawing in drawings.items():
             # Laid out once here, rather than again for each format.
             ConstrainedLayoutEngine(w_pad=0.06, h_pad=0.06).execute(drawing.figure)
             for kind, metadata in (("png", None), ("pdf", {"CreationDate": None})):
-                with atomic_write(folder / f"{name}.{kind}") as file:
-                    drawing.figure.savefig(file, format=kind, metadata=metadata)
-    return drawings
+                drawing.figure.savefig(file := BytesIO(), format=kind, metadata=metadata)
+                files[f"{name}.{kind}"] = file.getvalue()
+    return drawings, files
 
 
 def _drawings(tasks: Sequence[Task]) -> Iterator[tuple[str, Drawing]]:
@@ -72,7 +72,7 @@ def _drawings(tasks: Sequence[Task]) -> Iterator[tuple[str, Drawing]]:
     )
     if started := [task for task in tasks if any(entry.curves for entry in task.entries)]:
         caption = (
-            "Periodic evaluations, unsmoothed: the mean over seeds, with a 95% Student's t band. "
+            "Periodic evaluations, unsmoothed: the mean over seeds, with its 95% bootstrap interval. "
             "A line is dotted where some seeds have no value."
         )
         yield "curves", Drawing("Learning curves", caption + best, _curves(started, looks))
@@ -143,19 +143,15 @@ def _curves(tasks: Sequence[Task], looks: Looks) -> Figure:
     for panel, task in zip(panels, tasks, strict=True):
         foremost = _foremost(task)
         for entry in (entry for entry in reversed(task.entries) if entry.curves):  # the first ends up on top
-            steps, mean, margin, runs = band(entry.curves)
+            steps, mean, low, high, runs = band(entry.curves)
             if entry not in foremost:
                 panel.plot(steps, mean, color="#c8c8c8", linewidth=0.5, zorder=0.9)
                 continue
             look, whole = looks[entry.name], runs == len(entry.curves)
-            panel.fill_between(steps, mean - margin, mean + margin, color=look["color"], alpha=0.14, linewidth=0)
+            panel.fill_between(steps, low, high, color=look["color"], alpha=0.14, linewidth=0)
             panel.plot(steps, np.where(whole, mean, np.nan), color=look["color"])
             panel.plot(steps, mean, **look, linestyle="" if whole.all() else ":", markevery=max(1, len(steps) // 8))
-        # The band of two seeds is thirteen standard errors wide, and would flatten everything else.
-        seen = np.concatenate([curve.values for entry in task.entries for curve in entry.curves])
-        room = 0.04 * np.ptp(seen) or 0.05
         panel.set(xlabel="Environment steps", ylabel=metric_name(task.metric), xlim=(0, None))
-        panel.set_ylim(seen.min() - room, seen.max() + room)
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         panel.grid()
     return figure

@@ -39,7 +39,7 @@ def metric_name(metric: str) -> str:
 
 
 def key_name(key: str) -> str:
-    short = re.sub(r"^(training|env_config|resources)\.", "", key)
+    short = re.sub(r"^(training|env_config|resources|fingerprint)\.", "", key)
     return SYMBOLS.get(short, short)
 
 
@@ -73,7 +73,7 @@ def telling_keys(jobs: Sequence[Job], always: Collection[str]) -> list[str]:
 
     differing = differing_keys(jobs)
     chosen = [key for key in differing if key in always]
-    for key in sorted(differing, key=lambda key: (key != "preset", key in DERIVED)):
+    for key in sorted(differing, key=lambda key: (key != "preset", key in DERIVED or key.startswith("fingerprint."))):
         if kinds([*chosen, key]) > kinds(chosen):
             chosen.append(key)
     return chosen

@@ -6,7 +6,7 @@ from rl_service.envs import TASKS
 from rl_service.reports.comparison import Task
 from rl_service.reports.figures import MAX_PANELS
 from rl_service.reports.naming import metric_name
-from rl_service.reports.records import Setting
+from rl_service.reports.records import SAME_EPISODES, Setting
 
 FEW_SEEDS = 5
 NAMED = 6
@@ -40,6 +40,9 @@ def cautions(settings: Sequence[Setting], tasks: Sequence[Task]) -> Iterator[str
     undefined = (t for t in tasks if any(len(e.scores) < len(e.setting.results) for e in t.entries))
     if names := _listed(f"{task.metric} on {task.name}" for task in undefined):
         yield f"Finished runs with no value are left out of: {names}."
+    results = ((t.name, run.result or {}) for t in tasks for e in t.entries for run in e.setting.runs.values())
+    if names := _listed(name for name, result in results if SAME_EPISODES in result):
+        yield f"Every copy of the environment played the same episodes, so intervals show no variety of them: {names}."
     if repeats := sum(setting.repeats for setting in compared):
         yield f"Runs left out because they repeat another's settings and seed: {repeats}."
     if len(tasks) > MAX_PANELS:
@@ -57,8 +60,10 @@ def conditions(settings: Sequence[Setting], tasks: Sequence[Task]) -> Iterator[s
         outside = (t.name for t in tasks if t.job["env"] not in TASKS and t.job.get("team_reward", "mean") == rule)
         if names := _listed(outside):
             yield f"The team reward is the {rule} of the agents' rewards in: {names}."
-    if any(key.startswith("teams.") for setting in settings for key in setting.job):
-        yield "Where there are several teams, scores are those of the first that learns with the job's algorithm."
+    if names := _listed(
+        f"{task.job['fingerprint.team']} in {task.name}" for task in tasks if "fingerprint.team" in task.job
+    ):
+        yield f"Of several teams, the scores are those of: {names}."
     if any(task.job["env"] == "smax" for task in tasks):
         yield "SMAX is a simulator of StarCraft battles, not the game: its results are not comparable with SMAC's."
     if lower := _listed(metric_name(task.metric) for task in tasks if task.sign < 0):

@@ -2,19 +2,16 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rl_service.errors import InputError
 from rl_service.reports.statistics import Curve
-from rl_service.runs.metrics import Row
+from rl_service.runs.metrics import CLOCK, Row
 
-CLOCK = ("env_steps", "wall_seconds")
+SAME_EPISODES = "same_episodes"  # in a result: a flag, not a figure
 
 
 @dataclass
@@ -51,7 +48,8 @@ class Setting:
 
     @property
     def results(self) -> list[dict[str, float]]:
-        return [run.result for run in self.runs.values() if run.result is not None]
+        finished = (run.result for run in self.runs.values() if run.result is not None)
+        return [{name: value for name, value in result.items() if name != SAME_EPISODES} for result in finished]
 
     @property
     def metrics(self) -> list[str]:
@@ -72,17 +70,15 @@ class Setting:
         self.runs[seed] = max(earlier, run, key=lambda run: run.progress)
 
 
+def check_whole(run: Run, steps: int) -> None:
+    """A finished run was evaluated at its last step."""
+    if run.result is not None and (reached := run.rows[-1]["env_steps"] if run.rows else 0) < steps:
+        raise ValueError(f"it is cut short: a finished run's curve ends at step {reached:,}, not {steps:,}")
+
+
 def as_key(value: Any) -> str:
     return json.dumps(value, sort_keys=True, default=str)
 
 
 def defined(figures: Mapping[str, Any]) -> dict[str, float]:
-    return {name: value for name, value in figures.items() if value is not None and math.isfinite(value)}
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, KeyError, TypeError, AttributeError, FileNotFoundError) as error:
-        raise InputError(f"{path} is damaged ({error}); repair it, or move its directory away") from None
+    return {name: +value for name, value in figures.items() if value is not None and math.isfinite(value)}  # True is 1

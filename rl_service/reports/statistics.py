@@ -1,6 +1,6 @@
 """Estimates over seeds. The same scores always give the same intervals, in whatever order they come."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -31,7 +31,8 @@ class Curve(NamedTuple):
 class Band(NamedTuple):
     steps: np.ndarray
     mean: np.ndarray
-    margin: np.ndarray  # NaN where there is one run
+    low: np.ndarray  # NaN where there is one run
+    high: np.ndarray
     runs: np.ndarray
 
 
@@ -40,14 +41,19 @@ def _averages(scores: np.ndarray, axis: int = -1) -> np.ndarray:
     return np.stack([ordered.mean(axis), np.median(ordered, axis), stats.trim_mean(ordered, 0.25, axis)])
 
 
+def _interval(scores: np.ndarray, statistic: Callable[..., np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The percentile bootstrap over the last axis."""
+    batch = 1 + 10**6 // scores.size
+    return stats.bootstrap(
+        [np.sort(scores)], statistic, n_resamples=RESAMPLES, batch=batch, axis=-1, method="percentile", rng=0
+    ).confidence_interval
+
+
 def averages(scores: np.ndarray) -> dict[str, Estimate]:
     """Mean, median and interquartile mean, with percentile bootstrap intervals."""
     if len(scores) < 2:
         return dict.fromkeys(AVERAGES, Estimate(*scores.tolist()))
-    low, high = stats.bootstrap(
-        [np.sort(scores)], _averages, n_resamples=RESAMPLES, batch=1 + 10**6 // len(scores), method="percentile", rng=0
-    ).confidence_interval
-    rows = np.column_stack([_averages(scores), low, high]).tolist()
+    rows = np.column_stack([_averages(scores), *_interval(scores, _averages)]).tolist()
     return {name: Estimate(*row) for name, row in zip(AVERAGES, rows, strict=True)}
 
 
@@ -73,7 +79,7 @@ def relative_percentage(mean: float, reference: float) -> float:
 
 
 def band(curves: Sequence[Curve]) -> Band:
-    """The mean curve with Student's t margins, at the steps of the run that got furthest.
+    """The mean curve with its intervals, at the steps of the run that got furthest.
 
     Other runs are interpolated to those steps, and count up to half an evaluation interval past their own ends.
     """
@@ -81,10 +87,12 @@ def band(curves: Sequence[Curve]) -> Band:
     slack = np.median(np.diff(steps)) / 2 if len(steps) > 1 else steps[0] / 2
     values = np.array([np.interp(steps, curve.steps, curve.values) for curve in curves])
     covered = np.array([(curve.steps[0] - slack <= steps) & (steps <= curve.steps[-1] + slack) for curve in curves])
-    runs, mean = covered.sum(0), values.mean(0, where=covered)
-    freedom = np.where(runs > 1, runs - 1, np.nan)
-    error = np.sqrt(((values - mean) ** 2).sum(0, where=covered) / freedom / runs)
-    return Band(steps, mean, stats.t.ppf(TAILS[1], freedom) * error, runs)
+    low, high = np.full((2, len(steps)), np.nan)
+    for counted in np.unique(covered.T, axis=0):
+        if counted.sum() > 1:
+            at = (counted == covered.T).all(1)
+            low[at], high[at] = _interval(values[counted][:, at].T, np.mean)
+    return Band(steps, values.mean(0, where=covered), low, high, covered.sum(0))
 
 
 def first_crossing(curve: Curve, threshold: float, sign: int) -> tuple[float, float]:

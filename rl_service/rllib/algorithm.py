@@ -2,8 +2,8 @@
 
 import logging
 import tempfile
-import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,11 +22,11 @@ from ray.tune.result import DONE
 
 from rl_service.checkpoint import read_checkpoint, write_checkpoint
 from rl_service.errors import InputError
-from rl_service.files import FINAL, atomic_write, write_json
+from rl_service.files import FINAL, IDENTITY, atomic_write, write_json
 from rl_service.jobs.plan import check_resources, make_plan
 from rl_service.jobs.schema import Job
 from rl_service.jobs.upgrade import is_format_1, upgraded_job, upgraded_state
-from rl_service.rllib.cluster import connect_for, without_route_lookup
+from rl_service.rllib.cluster import reserve_workers, without_route_lookup
 from rl_service.rllib.config import MethodConfig
 from rl_service.rllib.groups import Learners, Runners
 from rl_service.saved_policy import Policy, fingerprint
@@ -67,7 +67,7 @@ class MethodAlgorithm(Algorithm):
         self._set_up_metrics()
         self.env_steps = 0
         self.evaluation: dict[str, Any] = {}  # the latest periodic one
-        self.pause = threading.Event()  # set it to end the current `train()` after its round
+        self.between_rounds: Callable[[], None] = lambda: None  # called where the state can be saved
         self._requested: list[Any] = []
         self._weights: dict[str, Arrays] = {}
 
@@ -75,10 +75,10 @@ class MethodAlgorithm(Algorithm):
         workers.plan, workers.seed = plan, None  # a seed would make RLlib reseed the process's global generators
         workers.num_cpus_per_learner, workers.num_gpus_per_learner = resources.threads, resources.learner_gpus
         use_threads(resources.threads)
-        connect_for(resources)
+        self._reservation = reserve_workers(resources)
         try:
-            self.env_runner_group = Runners(workers)
-            self.learner_group = Learners(workers)
+            self.env_runner_group = Runners(workers, self._reservation)
+            self.learner_group = Learners(workers, self._reservation)
             self.learner_group.start()
             self._all_in_one = not (resources.env_runners or resources.learners or resources.learner_gpus)
             if self._all_in_one:  # the runner then acts with the learner's own actors, and no weights are copied
@@ -89,6 +89,10 @@ class MethodAlgorithm(Algorithm):
             raise
         for callback in self.callbacks:
             callback.on_algorithm_init(algorithm=self, metrics_logger=self.metrics)
+
+    def cleanup(self) -> None:
+        super().cleanup()
+        self._reservation.release()
 
     def training_step(self) -> None:
         """One round. With `overlap`, the next round's sampling runs beside this one's learning, one round behind."""
@@ -110,10 +114,12 @@ class MethodAlgorithm(Algorithm):
         def passed(multiple: float) -> bool:
             return first_step // multiple < self.env_steps // multiple or first_step < plan.steps <= self.env_steps
 
-        while not scores or not (passed(plan.evaluate_every / REPORTS_PER_EVALUATION) or self.pause.is_set()):
+        while not scores or not passed(plan.evaluate_every / REPORTS_PER_EVALUATION):
             self.training_step()
             scores.append(self.sample.scores)
             infos += self.sample.infos
+            if not passed(plan.evaluate_every):  # or a resumed run would skip that evaluation
+                self.between_rounds()
         speed = (self.env_steps - first_step) / (time.perf_counter() - started)
         if passed(plan.evaluate_every) or not self.evaluation:
             self.evaluation = self.evaluate() | {"env_steps": self.env_steps}
@@ -138,7 +144,11 @@ class MethodAlgorithm(Algorithm):
         """The current policy, as `load_policy` would give it. It shares the algorithm's weights."""
         job = self.plan.job.as_data()
         about = {key: job[key] for key in ("algorithm", "env", "team_reward", "team_mean_over")}
-        about |= {"env_steps": self.env_steps, "evaluation": self.evaluation}
+        about |= {
+            "agents": self.plan.stage.spec.everyone.agents,
+            "env_steps": self.env_steps,
+            "evaluation": self.evaluation,
+        }
         return Policy(self.env_runner.actors | self.plan.frozen, about)
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
@@ -150,6 +160,7 @@ class MethodAlgorithm(Algorithm):
             "iteration": self._iteration,
             "evaluation": self.evaluation,
             "frozen_teams": fingerprint(self.plan.frozen),
+            "spaces": self.plan.fingerprint["spaces"],
             "learner": self.learner_group.first("get_state"),
             "runners": self.env_runner_group.get_states(),
             "sampled_ahead": ahead and ahead.get_state(),
@@ -161,6 +172,8 @@ class MethodAlgorithm(Algorithm):
             raise InputError(f"this checkpoint is of {state['algorithm']}, not of {self.config.algorithm}")
         if state["frozen_teams"] != fingerprint(self.plan.frozen):
             raise InputError("teams: a frozen team's saved policy has changed since this run began; put it back")
+        if state.get("spaces") not in (None, self.plan.fingerprint["spaces"]):
+            raise InputError("env: its agents or their spaces have changed since this checkpoint was made")
         self.env_steps, self._iteration, self.evaluation = state["env_steps"], state["iteration"], state["evaluation"]
         self.learner_group.each("set_state", state["learner"])
         self.env_runner_group.set_states(state["runners"])
@@ -170,6 +183,8 @@ class MethodAlgorithm(Algorithm):
     def save_to_path(self, path: str | Path | None = None, **kwargs: Any) -> str:
         """A directory for `restore_from_path`, `from_checkpoint` and `load_policy`."""
         directory = _local(path or tempfile.mkdtemp())
+        if (directory / IDENTITY).exists():
+            raise InputError(f"{directory} is a run's directory, whose policy this would replace; choose another")
         directory.mkdir(parents=True, exist_ok=True)
         write_checkpoint(directory / CHECKPOINT_FILE, self.get_state())
         self.team_policy().save(directory / FINAL)

@@ -16,13 +16,20 @@ import ray
 from ray._private import ray_constants
 
 from rl_service.jobs.schema import Resources
-from rl_service.rllib.capacity import check_fits, cluster_nodes
+from rl_service.rllib.capacity import Reservation, reserve
+
+
+def interface_with(address: str) -> str:
+    """The name of this machine's network interface that has the address; empty if none has."""
+    names = (name for name, own in psutil.net_if_addrs().items() if any(entry.address == address for entry in own))
+    return next(names, "")
+
 
 LOOPBACK_ONLY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled:",  # or Ray posts one report even so
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or it swaps 127.0.0.1 for the routable address
-    "GLOO_SOCKET_IFNAME": next(name for name in psutil.net_if_addrs() if name.startswith("lo")),
+    "GLOO_SOCKET_IFNAME": interface_with("127.0.0.1"),
     "MLFLOW_DISABLE_TELEMETRY": "true",
 }
 
@@ -66,13 +73,15 @@ def start_ray(cpus: int = 0) -> None:
         os.environ["HOME"] = real_home
 
 
-def connect_for(resources: Resources) -> None:
-    """Make sure of a Ray that can hold these workers. A run that has none needs no Ray at all."""
-    if workers := resources.bundles[1:]:
-        start_ray(int(sum(bundle["CPU"] for bundle in workers)))
-        check_fits(workers, cluster_nodes())
-        if sum(bundle["CPU"] for bundle in workers) > ray.available_resources().get("CPU", 0):
-            logging.getLogger("rl_service").info("Waiting for the cluster to have room for %d workers.", len(workers))
+def reserve_workers(resources: Resources) -> Reservation:
+    """Room for all of a run's workers. A run that has none needs no Ray at all."""
+    if not (workers := resources.bundles[1:]):
+        return Reservation()
+    start_ray(int(sum(bundle["CPU"] for bundle in workers)))
+    trial = ray.util.get_current_placement_group()
+    if trial and trial.bundle_count == len(resources.bundles):  # Tune has reserved them, after the driver's
+        return Reservation(trial, first=1)
+    return reserve(workers)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The runners and the learners of one run, in this process or as Ray actors."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,8 +11,9 @@ from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from ray.rllib.utils.actor_manager import FaultTolerantActorManager
 
 from rl_service.errors import InputError, TrainingError, WorkerLost
-from rl_service.rllib.capacity import check_fits, cluster_nodes
+from rl_service.rllib.capacity import Reservation, can_grow, check_fits, cluster_nodes
 from rl_service.rllib.env_runner import TeamEnvRunner
+from rl_service.rllib.learner import INTERFACE_VARIABLES
 from rl_service.rllib.module import module_spec
 from rl_service.training.rollout import Sample
 from rl_service.training.weights import Arrays
@@ -27,7 +29,8 @@ def results(requests: Sequence[Any], config: Any) -> list[Any]:
         try:
             return ray.get(list(requests), timeout=CAPACITY_CHECK_SECONDS)
         except ray.exceptions.GetTimeoutError:
-            check_fits(config.plan.job.resources.bundles[1:], cluster_nodes())
+            if not can_grow():
+                check_fits(config.plan.job.resources.bundles[1:], cluster_nodes())
         except ray.exceptions.RayTaskError as error:
             if isinstance(error.cause, InputError | TrainingError):
                 raise error.cause from None
@@ -39,14 +42,15 @@ def results(requests: Sequence[Any], config: Any) -> list[Any]:
 class Runners(EnvRunnerGroup):
     """The local runner samples when there are no remote ones, and always holds the latest actors."""
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: Any, reservation: Reservation) -> None:
         """The stock constructor starts Ray even when there are no remote runners."""
         self._remote_config, self._ignore_ray_errors_on_env_runners = config, False
         self._local_env_runner = TeamEnvRunner(config=config, worker_index=0)
         actor = ray.remote(num_cpus=1, max_restarts=-1)(TeamEnvRunner)
         self._arguments = _restartable(config) if config.num_env_runners else None
         self.remote = [
-            actor.remote(config=self._arguments, worker_index=1 + index) for index in range(config.num_env_runners)
+            actor.options(**reservation.of_worker(index)).remote(config=self._arguments, worker_index=1 + index)
+            for index in range(config.num_env_runners)
         ]
         self._worker_manager = FaultTolerantActorManager(self.remote, init_id=1)
 
@@ -96,7 +100,7 @@ class Learners(LearnerGroup):
 
     _learner: Any
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: Any, reservation: Reservation) -> None:
         self._workers: list[Any] = []
         spec, count = module_spec(config.plan), config.num_learners
         if not count:
@@ -105,13 +109,15 @@ class Learners(LearnerGroup):
         self.config, self._learner, self._is_shut_down = config, None, False
         needs = {"num_cpus": config.num_cpus_per_learner, "num_gpus": config.num_gpus_per_learner}
         actor = ray.remote(**needs)(config.learner_class)
-        self._workers = [actor.remote(config=config, module_spec=spec) for _ in range(count)]
+        places = (reservation.of_worker(config.num_env_runners + rank) for rank in range(count))
+        self._workers = [actor.options(**place).remote(config=config, module_spec=spec) for place in places]
         self._worker_manager = FaultTolerantActorManager(self._workers)
 
     def start(self) -> None:
         if len(self) > 1:
             host, port = self.first("open_rendezvous")
-            meetings = [worker.meet.remote(host, port, rank, len(self)) for rank, worker in enumerate(self._workers)]
+            named = {name: os.environ[name] for name in INTERFACE_VARIABLES if name in os.environ}
+            meetings = [own.meet.remote(host, port, rank, len(self), named) for rank, own in enumerate(self._workers)]
             results(meetings, self.config)
         if self.is_remote:
             self.each("build")

@@ -1,6 +1,8 @@
 """The Learner: holds every learning team's replay, networks and optimisers."""
 
+import os
 import socket
+from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -12,6 +14,7 @@ from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
 from rl_service.errors import WorkerLost
 from rl_service.jobs.plan import Plan, check_learner_machine
+from rl_service.rllib.cluster import interface_with
 from rl_service.rllib.module import module_ids
 from rl_service.training.randomness import CPU, Purpose, stream
 from rl_service.training.tape.substitutes import use_threads
@@ -19,6 +22,7 @@ from rl_service.training.trainer import Share, Trainer
 from rl_service.training.weights import Arrays, to_arrays
 
 PEER_TIMEOUT = timedelta(minutes=5)
+INTERFACE_VARIABLES = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
 
 
 class TeamLearner(TorchLearner):
@@ -47,7 +51,12 @@ class TeamLearner(TorchLearner):
         self._listener = socket.create_server((ray.util.get_node_ip_address(), 0))
         return self._listener.getsockname()[:2]
 
-    def meet(self, host: str, port: int, rank: int, learners: int) -> None:
+    def meet(self, host: str, port: int, rank: int, learners: int, interfaces: Mapping[str, str]) -> None:
+        """Unless the driver's `interfaces` or this node name one, peers talk on the network that Ray itself uses."""
+        if own := interface_with(ray.util.get_node_ip_address()):
+            for name in INTERFACE_VARIABLES:
+                os.environ.setdefault(name, own)
+        os.environ.update(interfaces)
         listener = None if rank else self._listener.detach()
         store = torch.distributed.TCPStore(host, port, learners, not rank, PEER_TIMEOUT, master_listen_fd=listener)
         backend = "nccl" if self.config.num_gpus_per_learner == 1 else "gloo"  # NCCL cannot share a GPU

@@ -1,5 +1,6 @@
 """Scores and films a stored run's policy, on its own task or a changed one."""
 
+import logging
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,6 +12,8 @@ import numpy as np
 
 from rl_service.errors import InputError
 from rl_service.jobs.files import flattened, merged
+from rl_service.jobs.fingerprints import code_fingerprint
+from rl_service.jobs.identity import has_other_code
 from rl_service.jobs.schema import Job
 from rl_service.jobs.stage import Stage, saved_actor, scripted_actors, set_stage
 from rl_service.policies.actors import Actor, Mode
@@ -32,6 +35,8 @@ CHANGEABLE = (
     "evaluation.episodes",
 )
 FILMED_EPISODES, MAX_FRAMES = 3, 600
+
+log = logging.getLogger("rl_service")
 
 
 class FilmIsFull(Exception):
@@ -71,8 +76,8 @@ class StoredRun:
 
 
 def open_run(path: Path, overrides: Mapping[str, Any], best: bool = False) -> StoredRun:
-    stored = RunDirectory(path).stored_job()
-    if stored is None:
+    directory = RunDirectory(path)
+    if not (directory.identity and (stored := directory.stored_job())):
         raise InputError(f"{path} is not a run directory: it has no run.json and job.yaml")
     job = Job.parse(_changed(stored, overrides))
     for key in flattened(overrides):
@@ -81,6 +86,10 @@ def open_run(path: Path, overrides: Mapping[str, Any], best: bool = False) -> St
     use_threads(job.resources.threads)
     stage, own = set_stage(job), load_policy(path, best).actors
     actors = scripted_actors(job, stage)
+    if not any(key.startswith(("env", "teams")) for key in overrides) and has_other_code(
+        directory.identity.get("fingerprint", {}), code_fingerprint(stage.modules)
+    ):
+        log.warning("The environment's code has changed since this run trained; these scores are on today's code.")
     for team in stage.teams:
         if team.name not in actors:
             # A team that was frozen in training is saved with the run, so its first home may be gone.

@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from rl_service.errors import InputError
-from rl_service.runs.store import sqlite_file, tracking_uri
+from rl_service.runs.store import connect, experiment_name, failure, is_database_server, sqlite_file, tracking_uri
 
 
 def is_uri(location: str) -> bool:
@@ -43,7 +43,20 @@ def destination(out: str | None, *name_parts: str) -> tuple[str, str]:
     uri = tracking_uri(Path() if is_uri(out) else local_path(out).parent)
     if vanishes(sqlite_file(uri)):
         raise InputError(f"MLFLOW_TRACKING_URI: {temporary}; name a tracking server, or a database outside it")
+    if is_database_server(uri) and not is_uri(_artifact_location(uri)):
+        raise InputError(
+            f"MLFLOW_TRACKING_URI: a database keeps no artifacts, and {temporary}; name a tracking server, or create "
+            f"the experiment '{experiment_name()}' with a storage URI as its --artifact-location"
+        )
     return out, uri
+
+
+def _artifact_location(uri: str) -> str:
+    try:
+        experiment = connect(uri).get_experiment_by_name(experiment_name())
+    except Exception as error:
+        raise InputError(f"MLFLOW_TRACKING_URI: cannot tell where artifacts go in {failure(uri, error)}") from None
+    return experiment.artifact_location if experiment else ""
 
 
 def _new_directory(*name_parts: str) -> str:

@@ -3,15 +3,15 @@
 import csv
 import io
 import os
-from itertools import islice
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from rl_service.files import write_text
+from rl_service.files import reading, write_text
 from rl_service.jobs.files import flattened
 
 Row = dict[str, float]
-EVALUATION = "evaluation/"
+EVALUATION, CLOCK = "evaluation/", ("env_steps", "wall_seconds")
 
 
 def report_row(result: dict[str, Any], wall_seconds: float) -> Row:
@@ -37,15 +37,31 @@ def evaluation_in(row: Row) -> Row:
     return {name.removeprefix(EVALUATION): value for name, value in row.items() if name.startswith(EVALUATION)}
 
 
-def read_rows(path: Path, limit: int | None = None) -> list[Row]:
-    """A line that a kill cut short is left out."""
-    text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
-    lines = csv.DictReader(io.StringIO(text[: text.rfind("\n") + 1]))
-    return [{name: parse_number(cell) for name, cell in line.items() if cell} for line in islice(lines, limit)]
+def read_table(path: Path, needed: Sequence[str], skipped: Sequence[str] = ()) -> list[Row]:
+    """The numbers in a CSV file of ours, perhaps as a spreadsheet saved it. A last line cut short is left out."""
+    lines = csv.DictReader(io.StringIO(path.read_text(encoding="utf-8-sig", errors="replace")))
+    if lines.fieldnames and not {*needed} <= {*lines.fieldnames}:
+        raise ValueError(
+            f"its first line should name {', '.join(needed)}: save it as UTF-8 with commas between columns, not "
+            "semicolons or tabs"
+        )
+    rows = [line for line in lines if any(line.values())]
+    if rows and None in rows[-1].values():
+        del rows[-1]
+    table = [{name: _number(cell) for name, cell in row.items() if cell and name not in skipped} for row in rows]
+    for number, row in enumerate(table, 2):
+        if not {*needed} <= row.keys():
+            raise ValueError(f"line {number} has no {' or no '.join(needed)}")
+    return sorted(table, key=lambda row: [row[name] for name in needed])
 
 
-def parse_number(cell: str) -> float:
+def _number(cell: str) -> float:
     return int(cell) if cell.isdigit() else float(cell)
+
+
+def read_rows(path: Path) -> list[Row]:
+    with reading(path):
+        return read_table(path, CLOCK) if path.exists() else []
 
 
 class MetricsFile:
@@ -54,15 +70,17 @@ class MetricsFile:
         self.rows: list[Row] = []
         self._columns: dict[str, None] = {}
 
-    def rewind(self, count: int) -> None:
-        """Keep the first `count` rows: those that a checkpoint had seen."""
-        self.rows = read_rows(self.path, count)
-        self._rewrite()
+    def read(self, count: int) -> None:
+        """Take the first `count` rows: those that a checkpoint had seen."""
+        self.rows = read_rows(self.path)[:count] if count else []
+        if len(self.rows) < count:
+            with reading(self.path):
+                raise ValueError(f"it is cut short, at {len(self.rows)} of {count} rows")
 
     def append(self, row: Row) -> None:
         self.rows.append(row)
         if row.keys() - self._columns.keys():
-            self._rewrite()
+            self.rewrite()
         else:
             with self.path.open("a", encoding="utf-8", newline="") as file:
                 csv.DictWriter(file, self._columns, lineterminator="\n").writerow(row)
@@ -71,8 +89,8 @@ class MetricsFile:
         with self.path.open("rb") as file:
             os.fsync(file.fileno())
 
-    def _rewrite(self) -> None:
-        self._columns = dict.fromkeys(["env_steps", "wall_seconds", *(name for row in self.rows for name in row)])
+    def rewrite(self) -> None:
+        self._columns = dict.fromkeys([*CLOCK, *(name for row in self.rows for name in row)])
         text = io.StringIO()
         writer = csv.DictWriter(text, self._columns, lineterminator="\n")
         writer.writeheader()

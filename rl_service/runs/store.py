@@ -9,6 +9,9 @@ from typing import Any
 
 from filelock import FileLock
 
+from rl_service.errors import TrainingError
+from rl_service.uris import ESCAPE_IT, has_unescaped_password, shown, without_secrets
+
 SQLITE = "sqlite:///"
 EXPERIMENT = "rl-service"
 MLFLOW_DEFAULTS = {
@@ -31,21 +34,40 @@ def sqlite_file(uri: str) -> Path | None:
     return Path(uri.removeprefix(SQLITE)) if uri.startswith(SQLITE) and "?" not in uri else None
 
 
-def without_password(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]*@", "***@", text)
+def is_database_server(uri: str) -> bool:
+    return re.match(r"(postgresql|mysql|mssql|sqlite)\b", uri) is not None and not sqlite_file(uri)
+
+
+def failure(uri: str, error: Exception) -> str:
+    """The store, and in one line what went wrong with it."""
+    if isinstance(error, TrainingError):
+        return f"{shown(uri)} ({error})"
+    return f"{shown(uri)} ({without_secrets(str(error).strip() or repr(error), uri).splitlines()[0][:160]})"
+
+
+def experiment_name() -> str:
+    return os.environ.get("MLFLOW_EXPERIMENT_NAME", EXPERIMENT)
+
+
+def connect(uri: str) -> Any:
+    """An MLflow client."""
+    if uri.startswith("http") and has_unescaped_password(uri):
+        raise TrainingError(ESCAPE_IT)
+    for name, value in MLFLOW_DEFAULTS.items():
+        os.environ.setdefault(name, value)
+    from mlflow import MlflowClient  # slow to import, and reads the variables above
+
+    logging.getLogger("alembic").setLevel(logging.ERROR)
+    if (database := sqlite_file(uri)) and not database.exists():
+        _create_database(database)
+    return MlflowClient(uri)
 
 
 def open_store(uri: str) -> tuple[Any, str]:
-    """An MLflow client, and the id of the experiment that runs belong to."""
-    for name, value in MLFLOW_DEFAULTS.items():
-        os.environ.setdefault(name, value)
-    from mlflow import MlflowClient, MlflowException  # slow to import, and reads the variables above
+    """A client, and the id of the experiment that runs belong to."""
+    client, name, database = connect(uri), experiment_name(), sqlite_file(uri)
+    from mlflow import MlflowException
 
-    logging.getLogger("alembic").setLevel(logging.ERROR)
-    database = sqlite_file(uri)
-    if database and not database.exists():
-        _create_database(database)
-    client, name = MlflowClient(uri), os.environ.get("MLFLOW_EXPERIMENT_NAME", EXPERIMENT)
     if client.get_experiment_by_name(name) is None:
         artifacts = database and (database.parent / "mlruns").as_uri()
         try:
@@ -53,7 +75,14 @@ def open_store(uri: str) -> tuple[Any, str]:
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another run was quicker
                 raise
-    return client, client.get_experiment_by_name(name).experiment_id
+    experiment = client.get_experiment_by_name(name)
+    if experiment.lifecycle_stage == "deleted":
+        raise TrainingError(
+            f"the experiment '{name}' was deleted; bring it back with `mlflow experiments restore --experiment-id "
+            f"{experiment.experiment_id}`, with MLFLOW_TRACKING_URI set to this store, or name another in "
+            "MLFLOW_EXPERIMENT_NAME"
+        )
+    return client, experiment.experiment_id
 
 
 def _create_database(path: Path) -> None:

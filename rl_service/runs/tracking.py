@@ -15,9 +15,11 @@ from importlib.metadata import version
 from itertools import batched
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from rl_service.runs.metrics import Row
-from rl_service.runs.store import open_store, without_password
+from rl_service.runs.store import failure, open_store
+from rl_service.uris import without_secrets
 
 SYNC_SECONDS, CLOSING_SECONDS = 10, 90
 MAX_METRICS, MAX_PARAMS = 1000, 100  # in one of MLflow's batches
@@ -35,6 +37,7 @@ class Record:
     name: str
     params: Mapping[str, Any]
     tags: Mapping[str, Any]  # unlike params, these may change
+    home: Mapping[str, str]  # a `Place`'s. A copy of a directory has its id, but gets an MLflow run of its own
     rows: Callable[[], Sequence[Row]] = list
     parent: Record | None = None
     status: str = "RUNNING"
@@ -43,11 +46,11 @@ class Record:
 
 
 class Tracker:
-    """Syncs in the background until it is closed."""
+    """Syncs in the background until it is closed. With no `uri`, it leaves that to someone else."""
 
-    def __init__(self, uri: str, record: Record) -> None:
+    def __init__(self, uri: str | None, record: Record) -> None:
         self.uri, self.record = uri, record
-        self.up_to_date = False
+        self.up_to_date, self._failure = False, ""
         self._client: Any = None
         self._run_id: str | None = None
         self._sent_step = -1
@@ -61,28 +64,34 @@ class Tracker:
         self._closing.set()
         self._thread.join(CLOSING_SECONDS)
         if not self.up_to_date:
-            log.warning("MLflow is behind. Nothing is lost: run the same command again to send the rest.")
+            cause = f", at {self._failure}" if self._failure else ""
+            advice = "Nothing is lost: once that is mended, run the same command again to send the rest."
+            log.warning("MLflow is behind%s. %s", cause, advice)
 
     def _keep_syncing(self) -> None:
-        failing = last = False
+        last = False
         while not last:
             last = self._closing.is_set()
             try:
                 self._sync(last)
-                self.up_to_date, failing = last, False
+                self.up_to_date, self._failure = last, ""
             except Exception as error:  # whatever is wrong with tracking, training goes on
-                if not failing:
-                    reason = f"{self.uri} ({str(error).splitlines()[0][:160] if str(error) else repr(error)})"
-                    log.warning("Cannot log to MLflow at %s; training goes on.", without_password(reason))
-                self._run_id, failing = None, True  # a batch may have arrived even so: ask again
+                if not self._failure:
+                    log.warning("Cannot log to MLflow at %s; training goes on.", failure(self.uri or "", error))
+                self._run_id, self._failure = (
+                    None,
+                    failure(self.uri or "", error),
+                )  # a batch may have arrived even so: ask again
             self.tried.set()
             self._closing.wait(SYNC_SECONDS)
 
     def _sync(self, last: bool) -> None:
         record = self.record
+        if self.uri is None:
+            return
         if self._run_id is None:
             self._client, experiment = open_store(self.uri)
-            run = _find_or_create(self._client, experiment, record)
+            run = find_or_create(self._client, experiment, record)
             self._describe(run)
             self._run_id, self._sent_step = run.info.run_id, int(run.data.metrics.get("env_steps", -1))
         for batch in _batches([row for row in list(record.rows()) if row["env_steps"] > self._sent_step]):
@@ -101,26 +110,35 @@ class Tracker:
     def _describe(self, run: Any) -> None:
         from mlflow.entities import Param
 
-        params = {_key(key): str(value)[:6000] for key, value in self.record.params.items()}
+        params = {_key(key): without_secrets(str(value))[:6000] for key, value in self.record.params.items()}
         missing = [Param(key, value) for key, value in params.items() if key not in run.data.params]
         for batch in batched(missing, MAX_PARAMS, strict=False):
             self._client.log_batch(run.info.run_id, params=list(batch))
         versions = {f"version.{name}": version(name) for name in PACKAGES} | {
             "version.python": platform.python_version()
         }
-        self._client.log_batch(run.info.run_id, tags=_tags({**versions, **self.record.tags}))
+        self._client.log_batch(run.info.run_id, tags=_tags({**versions, **self.record.tags, **self.record.home}))
         if run.info.status != "RUNNING" and self.record.status == "RUNNING":
             self._client.update_run(run.info.run_id, "RUNNING")
 
 
-def _find_or_create(client: Any, experiment: str, record: Record) -> Any:
-    found = client.search_runs([experiment], f"tags.`{ID_TAG}` = '{record.id}'", max_results=1)
-    if found:
-        return found[0]
-    tags = {ID_TAG: record.id}
+def find_or_create(client: Any, experiment: str, record: Record) -> Any:
+    for run in client.search_runs([experiment], f"tags.`{ID_TAG}` = '{record.id}'"):
+        if _is_at(run.data.tags, record.home):
+            return run
+    tags = {ID_TAG: record.id, **record.home}
     if record.parent:
-        tags["mlflow.parentRunId"] = _find_or_create(client, experiment, record.parent).info.run_id
+        tags["mlflow.parentRunId"] = find_or_create(client, experiment, record.parent).info.run_id
     return client.create_run(experiment, tags=tags, run_name=record.name)
+
+
+def _is_at(tags: Mapping[str, str], home: Mapping[str, str]) -> bool:
+    def place(directory: str) -> tuple[str | None, str]:
+        parts = urlsplit(directory)  # credentials and options may change
+        return parts.hostname, parts.path.rstrip("/") if parts.scheme else directory
+
+    moved = "inode" in home and tags.get("inode") == home["inode"]
+    return moved or place(tags.get("directory", home["directory"])) == place(home["directory"])
 
 
 def _batches(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
@@ -139,7 +157,7 @@ def _metrics(row: Mapping[str, float]) -> list[Any]:
 def _tags(tags: Mapping[str, Any]) -> list[Any]:
     from mlflow.entities import RunTag
 
-    return [RunTag(_key(key), str(value)[:5000]) for key, value in tags.items()]
+    return [RunTag(_key(key), without_secrets(str(value))[:5000]) for key, value in tags.items()]
 
 
 def _key(name: str) -> str:

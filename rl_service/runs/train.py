@@ -6,22 +6,24 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rl_service.errors import Interrupted, WorkerLost
-from rl_service.files import BEST, FINAL, JOB, METRICS, RESULT, write_json
+from rl_service.files import BEST, FINAL, JOB, METRICS, RESULT
 from rl_service.jobs.files import flattened
+from rl_service.jobs.identity import continued_fingerprint, digest_of, setting_of, task_of
 from rl_service.jobs.plan import Plan, make_plan
 from rl_service.rllib.algorithm import MethodAlgorithm
 from rl_service.rllib.algorithms import algorithm_classes
 from rl_service.runs.directory import RunDirectory
-from rl_service.runs.locations import is_uri
 from rl_service.runs.metrics import Row, evaluation_in, read_rows, report_row
 from rl_service.runs.place import Place
 from rl_service.runs.tracking import Record, Tracker
 
-CHECKPOINT_SECONDS = 600  # between evaluations, no more work than this is ever at risk
+# A stop may allow no time to save: `ray job stop` gives 3 s. So checkpoints come as often as they cost little.
+SHORTEST_GAP, LONGEST_GAP, SAVING_SHARE = 10, 600, 0.02
 RESTARTS = 3  # from one checkpoint
 
 log = logging.getLogger("rl_service")
@@ -34,7 +36,7 @@ class Run:
     requested: Mapping[str, Any]
     plan: Plan
     place: Place
-    tracking_uri: str
+    tracking_uri: str | None
     launched: float = field(default_factory=time.time)
     stop: threading.Event = field(default_factory=threading.Event)  # set it to save and raise `Interrupted`
     on_start: Callable[[Plan, int], None] = lambda plan, env_steps: None
@@ -43,6 +45,7 @@ class Run:
     name: str = ""  # in MLflow, with these `tags`, under this `parent`
     tags: Mapping[str, Any] = field(default_factory=dict)
     parent: Record | None = None
+    allow_changed_code: bool = False
 
     def __post_init__(self) -> None:
         self.directory = RunDirectory(self.place.path, self.place.name)
@@ -59,8 +62,8 @@ class Run:
             log.info("The run in %s is finished; give a larger `steps` to extend it.", self.place.name)
             self.sync("FINISHED")
             return result
-        if result and not self.directory.checkpoints():
-            log.info("The run in %s kept no checkpoint, so it trains again from the start.", self.place.name)
+        stored, owner = self.directory.stored_fingerprint(job), self.directory.owner
+        self._fingerprint = continued_fingerprint(stored, self.plan.fingerprint, owner, self.allow_changed_code)
         try:
             result = self._outlast_faults()
         except BaseException as error:
@@ -92,9 +95,11 @@ class Run:
                 log.warning("%s; resuming from the last checkpoint.", fault)
 
     def _attempt(self) -> dict[str, Any]:
+        saved = self.directory.load_checkpoint() or {"rows": 0, "wall_seconds": 0.0, "best_return": None}
+        self.directory.metrics.read(saved["rows"])
         algorithm = self._build()
         try:
-            self._resume(algorithm)
+            self._resume(algorithm, saved)
             self._tracker = self._tracker or self._track("RUNNING")
             self.on_start(self.plan, algorithm.env_steps)
             self._train(algorithm)
@@ -105,15 +110,14 @@ class Run:
     def _build(self) -> MethodAlgorithm:
         _, config_class = algorithm_classes(self.plan.job.algorithm)
         algorithm = config_class().job(**self.plan.job.model_dump()).build_algo()
-        algorithm.pause = self.stop
+        algorithm.between_rounds = partial(self._save_if_due, algorithm)
         return algorithm
 
-    def _resume(self, algorithm: MethodAlgorithm) -> None:
-        saved = self.directory.load_checkpoint() or {"rows": 0, "wall_seconds": 0.0, "best_return": None}
+    def _resume(self, algorithm: MethodAlgorithm, saved: dict[str, Any]) -> None:
         if "algorithm" in saved:
-            algorithm.set_state(saved["algorithm"])
-        self.directory.begin(self.requested, self.plan.job.as_data())
-        self.directory.metrics.rewind(saved["rows"])
+            algorithm.set_state(saved.pop("algorithm"))  # or its replay would stay in memory
+        self.directory.begin(self.requested, self.plan.job.as_data(), self._fingerprint)
+        self.directory.metrics.rewrite()
         self._best_return = saved["best_return"]
         if not self._tracker:  # on a restart in this process, the clock has kept running
             self._earlier_seconds = saved["wall_seconds"]
@@ -123,21 +127,33 @@ class Run:
         return self._earlier_seconds + time.time() - self.launched
 
     def _train(self, algorithm: MethodAlgorithm) -> None:
-        saved_at = time.monotonic()
+        self._schedule_saving(0)
         while algorithm.env_steps < self.plan.steps:
             row = report_row(algorithm.train(), self._wall_seconds)
+            self.place.check_owned()
             self.directory.metrics.append(row)
-            stopping = (self.stop.is_set() or self.pauses_at(row)) and algorithm.env_steps < self.plan.steps
-            evaluation, due = evaluation_in(row), stopping or time.monotonic() - saved_at > CHECKPOINT_SECONDS
-            if evaluation or due:  # policies first: whatever a checkpoint says has happened is on disk
-                self._save_policies(algorithm, evaluation.get("return_mean"))
-                if due or not self.plan.job.resources.lean_checkpoints:
-                    self._save_checkpoint(algorithm)
-                    saved_at = time.monotonic()
-                self.place.publish()
+            self._save_if_due(algorithm, evaluation_in(row).get("return_mean"), self.pauses_at(row))
             self.on_report(row)
-            if stopping:
-                raise Interrupted(f"Stopped and saved at step {algorithm.env_steps:,}")
+
+    def _save_if_due(self, algorithm: MethodAlgorithm, evaluated: float | None = None, pause: bool = False) -> None:
+        """`evaluated` is the return of an evaluation that was just made."""
+        started = time.monotonic()
+        stopping = (pause or self.stop.is_set()) and algorithm.env_steps < self.plan.steps
+        due = stopping or started > self._next_saving
+        if due or evaluated is not None:  # policies first: whatever a checkpoint says has happened is on disk
+            self.place.check_owned()
+            self._save_policies(algorithm, evaluated)
+            if checkpointed := due or not self.plan.job.resources.lean_checkpoints:
+                self._save_checkpoint(algorithm)
+            self.place.publish()
+            if checkpointed:
+                self._schedule_saving(time.monotonic() - started)
+        if stopping:
+            raise Interrupted(f"Stopped and saved at step {algorithm.env_steps:,}")
+
+    def _schedule_saving(self, last_cost: float) -> None:
+        gap = LONGEST_GAP if self.plan.job.resources.lean_checkpoints else max(last_cost / SAVING_SHARE, SHORTEST_GAP)
+        self._next_saving = time.monotonic() + min(gap, LONGEST_GAP)
 
     def _save_policies(self, algorithm: MethodAlgorithm, evaluated_return: float | None) -> None:
         policy = algorithm.team_policy()
@@ -156,8 +172,9 @@ class Run:
         self.directory.save_checkpoint(algorithm.env_steps, state)
 
     def _finish(self, algorithm: MethodAlgorithm) -> dict[str, Any]:
-        algorithm.team_policy().save(self.directory.path / FINAL)
         evaluation, job = algorithm.evaluate(test=True), self.plan.job.as_data()
+        self.place.check_owned()
+        algorithm.team_policy().save(self.directory.path / FINAL)
         result = {key: job[key] for key in ("algorithm", "env", "seed")}
         result |= {
             "env_steps": algorithm.env_steps,
@@ -165,7 +182,7 @@ class Run:
             "wall_seconds": round(self._wall_seconds, 1),
             "evaluation": evaluation,
         }
-        write_json(self.directory.path / RESULT, result)
+        self.directory.finish(result)
         if self.plan.job.resources.lean_checkpoints:
             self.directory.drop_checkpoints()
         return result
@@ -173,13 +190,15 @@ class Run:
     def _track(self, status: str) -> Tracker:
         assert self.directory.identity
         job = self.plan.job.as_data()
+        setting = setting_of(job, self.directory.stored_fingerprint(job))
         changing = flattened({key: job.pop(key) for key in ("steps", "resources")})
-        location = self.place.name if is_uri(self.place.name) else self.place.path.resolve()
+        changing |= {"task_id": digest_of(task_of(setting)), "setting_id": digest_of(setting)}
         record = Record(
             id=self.directory.identity["id"],
             name=self.name or f"{job['algorithm']} seed {job['seed']} on {job['env']}",
             params=flattened(job),
-            tags={"algorithm": job["algorithm"], "env": job["env"], "directory": location, **changing, **self.tags},
+            tags={"algorithm": job["algorithm"], "env": job["env"], **changing, **self.tags},
+            home=self.place.home,
             parent=self.parent,
             rows=lambda: self.directory.metrics.rows,
             status=status,

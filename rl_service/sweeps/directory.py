@@ -6,44 +6,60 @@ import shutil
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 from rl_service.errors import InputError
-from rl_service.files import CHECKPOINTS, FORMAT, IDENTITY, SWEEP, write_text
+from rl_service.files import CHECKPOINTS, FORMAT, IDENTITY, RESULT, SWEEP, read_stamped, reading, write_text
 from rl_service.jobs.files import flattened, layered, nested
+from rl_service.jobs.identity import continued_fingerprint, continued_job
 from rl_service.jobs.upgrade import upgraded_job
-from rl_service.runs.directory import continued_job, read_identity
+from rl_service.runs.directory import CHECKPOINT_NAME, cannot_extend
 from rl_service.runs.place import Place
 from rl_service.sweeps.grid import Cell, Grid
 from rl_service.sweeps.trial import Planned, Trial
 
 STUDIES, SUMMARY, REPORT = "optuna.db", "summary.csv", "report"
 OWN_FILES = (SWEEP, STUDIES, SUMMARY, REPORT, IDENTITY)  # all that the driver needs from a storage URI
-DEFAULTED_KEYS = r"^team_mean_over$|^(teams\..+\.)?training\.(?!schedule_steps$)"
+WINNERS = "winner*.yaml"
+DEFAULTED_KEYS = r"^(team_mean_over|adapter)$|^(teams\..+\.)?training\.(?!schedule_steps$)"
 
 
 class SweepDirectory:
     """Nothing is written until `save`, so a refused command leaves the sweep as it was."""
 
-    def __init__(self, place: Place, grid: Grid) -> None:
-        self.place, self.owner = place, f"the sweep in {place.name}"
-        stored = read_identity(place.path / SWEEP)
+    def __init__(self, place: Place, grid: Grid, allow_changed_code: bool = False) -> None:
+        self.place, self.owner, self.allow_changed_code = place, f"the sweep in {place.name}", allow_changed_code
+        stored = read_stamped(place.path / SWEEP)
         self.asked = _plain(_asked(grid))
-        if stored:
-            self._check_continues(stored["asked"])
-        else:
+        if not stored:
             self._check_unused()
-        self.id: str = stored["id"] if stored else uuid.uuid4().hex
-        self.jobs: dict[str, Any] = stored["jobs"] if stored else {}  # by folder
-        for kept in self.jobs.values():
-            kept["job"] = upgraded_job(kept["job"])
-        self.entries = {entry["path"]: entry for entry in stored["trials"]} if stored else {}
+            stored = {"id": uuid.uuid4().hex, "asked": self.asked, "jobs": {}, "trials": []}
+        with reading(place.path / SWEEP):
+            self.id: str = stored["id"]
+            self.jobs = {folder: own | {"job": upgraded_job(own["job"])} for folder, own in stored["jobs"].items()}
+            self.entries = {entry["path"]: entry for entry in stored["trials"]}
+            asked = {key: stored["asked"][key] for key in self.asked}
+        self._check_continues(asked)
 
     def settle(self, folder: str, cell: Cell, planned: Planned) -> Planned:
         """A setting stays as it was first resolved, so seeds that are added later train just like the first."""
         kept = self.jobs.setdefault(folder, {"named_keys": list(flattened(cell.job)), "job": _plain(planned.job)})
-        kept["job"] = continued_job(kept["job"], kept["named_keys"], cell.job, _plain(planned.job), self.owner)
+        job = continued_job(kept["job"], kept["named_keys"], cell.job, _plain(planned.job), self.owner)
+        if job["steps"] > kept["job"]["steps"]:
+            self._check_extendable(folder)
+        stored = kept.get("fingerprint", {})
+        fingerprint = continued_fingerprint(stored, planned.fingerprint, self.owner, self.allow_changed_code)
+        kept |= {"job": job, "fingerprint": fingerprint}
         return replace(planned, job=kept["job"] | {"env_config": planned.job["env_config"]})
+
+    def _check_extendable(self, folder: str) -> None:
+        """Now, before sweep.json takes the larger `steps` for good."""
+        names = [Path(name) for name in self.place.names()]
+        saved = {name.parent.parent for name in names if name.match(f"{CHECKPOINTS}/{CHECKPOINT_NAME}")}
+        for run in {name.parent for name in names if name.name == RESULT} - saved:
+            if run.as_posix() in self.entries and run.parts[:2] in (("trials", folder), ("confirmation", folder)):
+                raise cannot_extend(f"{run} of {self.owner}")
 
     def add(self, trials: Iterable[Trial]) -> None:
         self.entries |= {trial.path: trial.entry for trial in trials}
@@ -70,7 +86,7 @@ class SweepDirectory:
             )
 
     def _check_unused(self) -> None:
-        for name in OWN_FILES:
+        for name in (*OWN_FILES, *(path.name for path in self.place.path.glob(WINNERS))):
             if (self.place.path / name).exists():
                 raise InputError(f"--out: {self.place.name} holds {name} but is not a sweep; choose another directory")
 

@@ -17,7 +17,7 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from rl_service.errors import InputError
-from rl_service.files import write_text
+from rl_service.files import reading, write_text
 from rl_service.jobs.files import to_yaml
 from rl_service.sweeps.directory import STUDIES, SweepDirectory
 from rl_service.sweeps.grid import FIRST_SEARCH_SEED, Cell, Grid
@@ -33,7 +33,8 @@ def open_storage(directory: SweepDirectory) -> optuna.storages.BaseStorage:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     logging.getLogger("alembic").setLevel(logging.ERROR)
     connect = partial(sqlite3.connect, (directory.place.path / STUDIES).resolve())  # a URL cannot hold every path
-    return optuna.storages.RDBStorage(f"sqlite:///{STUDIES}", {"creator": connect})
+    with reading(directory.place.path / STUDIES, Exception):
+        return optuna.storages.RDBStorage(f"sqlite:///{STUDIES}", {"creator": connect})
 
 
 @dataclass(eq=False)

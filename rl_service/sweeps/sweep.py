@@ -1,6 +1,5 @@
 """One sweep from start to report: which trial comes next, and what became of each."""
 
-import json
 import logging
 import threading
 from collections import deque
@@ -10,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from rl_service.errors import Interrupted
-from rl_service.files import IDENTITY, RESULT
+from rl_service.files import IDENTITY, RESULT, read_stamped
+from rl_service.runs.directory import read_result
 from rl_service.runs.locations import is_uri
 from rl_service.runs.metrics import Row
 from rl_service.runs.place import readable
@@ -46,13 +46,13 @@ class Sweep:
         self.outcomes: dict[str, Outcome] = {}
         self.report: Path | None = None
 
-        where = directory.place.name if is_uri(location) else self.location
-        name = where.partition("?")[0].rstrip("/").rpartition("/")[2]
-        tags = {"role": "sweep", "sweep": name, "directory": where, "seeds": grid.seeds}
-        self.family = Family(tracking_uri, Record(directory.id, name, directory.asked["fixed"], tags))
-        self.worker = Worker(self.location, self.family)
+        home = directory.place.home
+        name = home["directory"].partition("?")[0].rstrip("/").rpartition("/")[2]
+        tags = {"role": "sweep", "sweep": name, "seeds": grid.seeds}
+        self.family = Family(tracking_uri, Record(directory.id, name, directory.asked["fixed"], tags, home))
+        self.worker = Worker(self.location, self.family, directory.allow_changed_code)
 
-        self._results = self._read(RESULT)
+        self._results = self._read(RESULT, read_result)
         self.studies: list[Study] = []
         if grid.search:
             directory.save()
@@ -146,16 +146,16 @@ class Sweep:
             else:
                 self.queue.append(trial)
 
-    def _read(self, name: str) -> Mapping[str, Any]:
+    def _read(self, name: str, read: Callable[[Path], Any]) -> Mapping[str, Any]:
         """A JSON file of each trial that has one, by the trial's path."""
         with readable(self.location, lambda path: path.endswith(f"/{name}")) as root:
             files = {path: root / path / name for path in self.directory.entries}
-            return {path: json.loads(file.read_bytes()) for path, file in files.items() if file.exists()}
+            return {path: read(file) for path, file in files.items() if file.exists()}
 
     def _catch_up(self) -> None:
         """Trials that ended while MLflow was down, or whose worker died, are brought up to date from their files."""
-        begun = {path: self.directory.entries[path] for path in self._read(IDENTITY)}
-        final_steps = {path: result["env_steps"] for path, result in self._read(RESULT).items()}
+        begun = {path: self.directory.entries[path] for path in self._read(IDENTITY, read_stamped)}
+        final_steps = {path: result["env_steps"] for path, result in self._read(RESULT, read_result).items()}
         self._await_parent()
         try:
             behind = self.family.behind(begun, final_steps)
@@ -167,9 +167,10 @@ class Sweep:
 
     def _write_report(self) -> None:
         from rl_service.reports import write_report, write_summary  # slow to import, and workers need none of it
+        from rl_service.reports.loading import FILES
 
         entries = self.directory.entries
         if any(end.status == "finished" and entries[path]["role"] != "search" for path, end in self.outcomes.items()):
-            with readable(self.location, lambda path: path.endswith((".json", ".yaml", ".csv"))) as root:
+            with readable(self.location, lambda path: path.endswith(FILES)) as root:
                 write_summary(root, self.path / SUMMARY)
-                self.report = write_report([root], self.path / REPORT)
+                self.report = write_report([root], self.path / REPORT, publish=self.directory.place.publish)

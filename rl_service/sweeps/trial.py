@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from rl_service.errors import InputError, suggestion
+from rl_service.jobs.identity import Fingerprint
 from rl_service.jobs.plan import Plan, check_resources, make_plan
 from rl_service.policies.actors import Mode
 from rl_service.runs.directory import CHECKPOINTS_KEPT
@@ -14,6 +15,7 @@ from rl_service.training.randomness import Purpose
 from rl_service.training.scripts import RandomActor
 
 Role = Literal["grid", "search", "confirmation"]
+SCORED_BY = ("env", "env_config", "teams")  # settings that agree on these keys must score the same team
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Planned:
 
     job: dict[str, Any]  # resolved
     replay_bytes: int
+    fingerprint: Fingerprint = field(default_factory=dict)
 
     @property
     def kept_bytes(self) -> int:
@@ -77,16 +80,25 @@ def plan_cell(cell: Cell, here: bool, metric: str | None = None) -> Planned:
         check_resources(plan, here)
         if metric and metric not in (known := _metrics(plan, metric.startswith("info/"))):
             raise InputError(f"search.metric: evaluation has no '{metric}'; {suggestion(metric, known)}")
-    return Planned(plan.job.as_data() | {"env_config": plan.job.env_config}, plan.replay_bytes)
+    return Planned(plan.job.as_data() | {"env_config": plan.job.env_config}, plan.replay_bytes, plan.fingerprint)
 
 
 def plan_grid(grid: Grid, here: bool) -> list[list[Planned]]:
     """A plan for each cell; in a search, one for each extreme of the cell's space, on each of its tasks."""
     metric = grid.search.metric if grid.search else None
-    return [
+    plans = [
         [plan_cell(own, here, metric) for point in extremes(cell.space) for own in cell.at(point).on_tasks()]
         for cell in grid.cells
     ]
+    scored: dict[str, str | None] = {}
+    for cell, (first, *_) in zip(grid.cells, plans, strict=True):
+        team = first.fingerprint.get("team")
+        if (other := scored.setdefault(repr([cell.job.get(key) for key in SCORED_BY]), team)) != team:
+            raise InputError(
+                f"teams: the setting '{cell.label}' would score {team}, and another {other}; leave `algorithm` out of "
+                "the team to be scored"
+            )
+    return plans
 
 
 def disk_bytes(grid: Grid, plans: Sequence[Sequence[Planned]]) -> int:

@@ -20,7 +20,7 @@ from ray import tune
 from ray.tune.progress_reporter import TrialProgressCallback
 
 from rl_service.errors import InputError, Interrupted
-from rl_service.rllib.capacity import Bundle, check_fits, cluster_nodes
+from rl_service.rllib.capacity import Bundle, can_grow, check_fits, cluster_nodes, fits, reserve
 from rl_service.rllib.cluster import start_ray
 from rl_service.runs.metrics import Row, evaluation_in
 from rl_service.sweeps.reservations import bundles, least_memory
@@ -90,7 +90,8 @@ class Offers(tune.search.Searcher):
         while trial := self.sweep.next_trial():
             wanted = bundles(trial.planned, self.least_memory)
             try:
-                check_fits(wanted, self.nodes)
+                if not (fits(wanted, self.nodes) or can_grow()):
+                    check_fits(wanted, cluster_nodes())
             except InputError as error:  # a search may propose more than its extremes needed
                 self.sweep.finish(trial.path, Outcome("failed", error=str(error)))
             else:
@@ -158,7 +159,9 @@ def run_on_tune(
     start_ray(int(max(sum(bundle["CPU"] for bundle in bundles(own)) for own in planned)))
     nodes = cluster_nodes()
     for own in planned:
-        check_fits(bundles(own, least_memory(nodes)), nodes)
+        if not fits(wanted := bundles(own, least_memory(nodes)), nodes):
+            reserve(wanted).release()  # which waits for the cluster to grow, or refuses
+            nodes = cluster_nodes()
     on_start()
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     # These go through the object store, not into Tune's files: they may hold passwords.

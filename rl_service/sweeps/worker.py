@@ -18,6 +18,7 @@ from rl_service.runs.place import Place, claimed
 from rl_service.runs.train import Run
 from rl_service.sweeps.tracking import Family
 from rl_service.sweeps.trial import Outcome, Trial
+from rl_service.uris import without_secrets
 
 ERROR = "error.txt"
 
@@ -26,6 +27,7 @@ ERROR = "error.txt"
 class Worker:
     location: str  # the sweep's: an absolute path, or a URI
     family: Family
+    allow_changed_code: bool = False
 
     def run(self, trial: Trial, stop: threading.Event, on_report: Callable[[Row], None]) -> Outcome:
         """Whatever goes wrong is this trial's outcome, and no other's."""
@@ -37,12 +39,12 @@ class Worker:
                 try:
                     return self._train(trial, place, stop, on_report)
                 except Exception, SystemExit:
-                    write_text(place.path / ERROR, traceback.format_exc())
+                    write_text(place.path / ERROR, without_secrets(traceback.format_exc(), self.location))
                     raise
         except (InputError, TrainingError) as error:
             return Outcome("failed", error=str(error))
         except (Exception, SystemExit) as error:
-            return Outcome("failed", error=f"{type(error).__name__}: {error}")
+            return Outcome("failed", error=without_secrets(f"{type(error).__name__}: {error}", self.location))
 
     def _train(self, trial: Trial, place: Place, stop: threading.Event, on_report: Callable[[Row], None]) -> Outcome:
         def is_due(row: Row) -> bool:
@@ -53,6 +55,7 @@ class Worker:
 
         if not row_at_pause():
             job, child = trial.planned.job | {"seed": trial.seed}, self.family.child(trial.entry)
+            child["allow_changed_code"] = self.allow_changed_code
             run = Run(job, make_plan(job), place, stop=stop, on_report=on_report, pauses_at=is_due, **child)
             with suppress(Interrupted):
                 return Outcome.finished(run.complete())

@@ -18,6 +18,7 @@ from rl_service.training.teams import Team
 class Played(NamedTuple):
     means: dict[str, float | None]
     returns: np.ndarray  # the scored team's, by episode
+    alike: bool  # there were several copies, and all saw and were paid the same
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Evaluator:
             random = self.play({**actors, team.name: RandomActor(team.spec, None)}, episodes, purpose, Mode.GREEDY)
             result["random_return_mean"] = float(random.returns.mean())
             result["beats_random"] = clearly_above(greedy.returns, random.returns)
+            if greedy.alike and self.make_env.factory:
+                result["same_episodes"] = True
         return result
 
     def play(
@@ -54,12 +57,14 @@ class Evaluator:
         env_seed, actor_seed = stream(self.seed, purpose).spawn(2)
         # Each copy owes a fixed number of episodes: taking the first to finish would favour short ones.
         owed = np.bincount(np.arange(episodes) % self.copies)
-        scores, infos = [], []
+        scores, infos, alike = [], [], len(owed) > 1
         with closing(self.make_env(len(owed), env_seed)) as env, TorchRandomness(actor_seed).active():
             match = Match(env, self.teams, actors)
             watch(match)
             while owed.any():
+                alike = alike and _all_equal(match.out.observation)
                 match.step({self.teams[0].name: mode})
+                alike = alike and _all_equal(match.out.team_reward)
                 watch(match)
                 counted = match.ended & (owed > 0)
                 if counted.any():
@@ -67,7 +72,12 @@ class Evaluator:
                     infos += match.infos(counted)
                     owed -= counted
         table = np.concatenate(scores)
-        return Played(mean_scores(match.score_names, table, infos), table[:, 0])
+        return Played(mean_scores(match.score_names, table, infos), table[:, 0], alike)
+
+
+def _all_equal(by_copy: np.ndarray) -> bool:
+    """Among several, the first is left out: it was reset once more, to look for a state."""
+    return bool((by_copy[len(by_copy) > 2 :] == by_copy[-1]).all())
 
 
 def clearly_above(returns: np.ndarray, others: np.ndarray) -> bool:

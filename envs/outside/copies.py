@@ -1,0 +1,71 @@
+"""Whether copies of an environment live in worlds of their own. Wrappers of in-process simulators often do not."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from itertools import islice
+
+import numpy as np
+
+from rl_service.envs.batched import Step
+from rl_service.envs.outside.adapter import Adapter
+from rl_service.envs.outside.sides import random_play
+from rl_service.errors import InputError
+
+PROBE_STEPS, PROBE_SECONDS = 30, 0.25
+CONFIRMATIONS = 10  # an environment that ignores its seed can differ once by chance
+INDEPENDENT = "independent_copies"  # in an environment's metadata
+
+
+def check_independent(env: Adapter, make_other: Callable[[], Adapter]) -> None:
+    """Plays the same seed and actions alone, and with another copy playing in between."""
+    if env.metadata.get(INDEPENDENT):
+        return
+    disturbed: set[str] = set()
+    with suppress(Exception), closing(make_other()) as other:  # the run reports a fault when it gets there
+        disturbed = _disturbed(env, other)
+    if disturbed:
+        raise InputError(
+            f"env: its copies share one world: playing one changes the {' and '.join(sorted(disturbed))} of another. "
+            "Keep its state in the instance, not in a class, a module or a library; if all that they share is a "
+            f"random generator, set metadata['{INDEPENDENT}'] = True"
+        )
+
+
+def _disturbed(env: Adapter, other: Adapter) -> set[str]:
+    import torch  # reports import this package, and need no torch
+
+    def beside() -> Iterator[Step]:
+        others = random_play(other, PROBE_STEPS, np.inf)
+        for out in _replay(env):
+            yield out
+            with torch.random.fork_rng([]):  # the adapter keeps only NumPy's and Python's generators apart
+                next(others)
+
+    deadline = time.monotonic() + PROBE_SECONDS
+    alone = _record(_until(deadline, _replay(env)))
+    steps, suspects = len(alone["rewards"]), set(alone)
+    for _ in range(CONFIRMATIONS):
+        for play, should_match in ((beside, False), (lambda: _replay(env), True)):
+            again = _record(islice(play(), steps))
+            suspects = {name for name in suspects if (again[name] == alone[name]) == should_match}
+            if not suspects:
+                return suspects
+    return suspects
+
+
+def _replay(env: Adapter) -> Iterator[Step]:
+    env.reseed(0)
+    return random_play(env, PROBE_STEPS, np.inf)
+
+
+def _until(deadline: float, play: Iterator[Step]) -> Iterator[Step]:
+    for out in play:
+        yield out
+        if out.elapsed[0] > 1 and time.monotonic() > deadline:
+            return
+
+
+def _record(play: Iterator[Step]) -> dict[str, list[bytes]]:
+    rows = [(out.observation.tobytes(), out.individual_reward.tobytes(), out.elapsed.tobytes()) for out in play]
+    return dict(zip(("observations", "rewards", "episode lengths"), map(list, zip(*rows, strict=True)), strict=True))
