@@ -46,6 +46,7 @@ lint: install
 
 # Redraws the published figures and tables from the CSV files beside them.
 results: install
+	rm -rf results/*/tables results/*/report.html results/*/figures/*.pdf  # git ignores these, so they may be stale
 	for part in $(RESULTS); do $(BIN)/rl-service report $$part --out $$part || exit; done
 
 # Trains every published run again, in runs/results/. It resumes if it is stopped.
