@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from rl_service.jobs.files import load_job, parse_yaml
+from rl_service.rllib.learner import INTERFACE_VARIABLES
 from rl_service.runs.locations import destination
 from rl_service.sweeps.grid import parse_grid
 from rl_service.sweeps.trial import plan_grid
@@ -70,6 +71,12 @@ def test_the_job_and_the_standing_cluster_share_an_authenticated_autoscaling_spe
     assert CLUSTER["rayVersion"].split(".")[:2] == version("ray").split(".")[:2]
     assert BASE["replacements"] == GPU["replacements"]
     assert BASE["replacements"][0]["targets"][0]["fieldPaths"] == ["spec.rayClusterSpec"]
+
+
+def test_gpu_workers_find_gkes_driver_and_each_other():
+    (variables,) = (change["value"] for change in PATCHES if change["path"].endswith("/containers/0/env"))
+    named = {variable["name"]: variable["value"] for variable in variables}
+    assert named == {"LD_LIBRARY_PATH": "/usr/local/nvidia/lib64"} | dict.fromkeys(INTERFACE_VARIABLES, "eth0")
 
 
 def test_every_container_is_unprivileged_and_limited_and_every_server_probed():
