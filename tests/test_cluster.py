@@ -138,12 +138,12 @@ def test_a_run_outlasts_a_runner_a_learner_and_a_node(private):
 
 def test_a_run_waits_for_a_cluster_to_grow_and_fills_both_its_nodes(private):
     """Placed one by one, the runners would take a core of each node, and leave neither to the learner."""
-    job = ["algorithm=vdn", "env=toys:Signal", "steps=64", "resources={env_runners: 2, learners: 1, threads: 2}"]
-    managed = {"PYTHONPATH": str(TESTS), "RAY_NODE_TYPE_NAME": "workers"}  # as an autoscaler starts its nodes
+    job = ["algorithm=vdn", "env=matrix_game", "steps=64", "resources={env_runners: 2, learners: 1, threads: 2}"]
+    managed = {"RAY_NODE_TYPE_NAME": "workers"}  # as an autoscaler starts its nodes
     with running([sys.executable, TESTS / "ray_nodes.py", "2"], private | managed) as cluster:
         driver = launch("train", *job, "--out", "run", **private | {"RAY_ADDRESS": cluster.stdout.readline().strip()})
         try:
-            assert any("Waiting for the cluster to grow, to hold 4 CPUs" in line for line in driver.stdout)
+            assert "Waiting for the cluster to grow, to hold 4 CPUs" in driver.stdout.readline()
             print(2, file=cluster.stdin, flush=True)
             output = driver.communicate(timeout=300)[0]
         finally:

@@ -25,6 +25,7 @@ def interface_with(address: str) -> str:
     return next(names, "")
 
 
+TOKEN = secrets.token_hex(32)  # Ray keeps the first that a process uses, even after a shutdown
 LOOPBACK_ONLY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled:",  # or Ray posts one report even so
@@ -42,7 +43,7 @@ def private_environment(home: Path) -> dict[str, str]:
         "HOME": str(home),
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32),
+        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or TOKEN,
     }
 
 
