@@ -98,13 +98,24 @@ class TestCopies:
         def observe(self, agent):
             return torch.rand(2).numpy()
 
+    class Alternates(Toy):
+        resets = 0
+
+        def reset(self, seed=None, options=None):
+            self.resets += 1
+            self.length = 100 + self.resets % 2
+            return super().reset(seed)
+
+        def observe(self, agent):
+            return np.float32([self.length, 0])
+
     @pytest.mark.parametrize("env", [SharedClock, AndDeafToItsSeed])
     def test_those_that_share_a_world_are_refused(self, env):
         with pytest.raises(InputError, match=r"share one world: .*episode lengths"):
             EnvMaker(env).resolved()
 
-    @pytest.mark.parametrize("env", [user_envs.Noisy, user_envs.Sloppy, DrawsFromTorch])
-    def test_global_generators_and_ignored_seeds_are_no_shared_world(self, env):
+    @pytest.mark.parametrize("env", [user_envs.Noisy, user_envs.Sloppy, DrawsFromTorch, Alternates])
+    def test_global_generators_ignored_seeds_and_counters_are_no_shared_world(self, env):
         assert EnvMaker(env)(2, 0).copies == 2
 
     def test_the_metadata_overrides_the_guess(self):

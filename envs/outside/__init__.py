@@ -14,7 +14,7 @@ from rl_service.envs.outside.arguments import as_meant, own_copy
 from rl_service.envs.outside.copies import check_independent
 from rl_service.envs.outside.guard import Guarded, building
 from rl_service.envs.outside.lookup import Factory, find_factory
-from rl_service.envs.outside.sides import Teams, divide_agents
+from rl_service.envs.outside.sides import Teams, declared_teams, divide_agents
 from rl_service.errors import InputError
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def outside_teams(factory: Factory, config: Mapping[str, Any], wanted: Teams) ->
             return wanted
         make = partial(_made, factory, config)
         with closing(Adapter(make, 1, 0)) as env:
-            teams = divide_agents(env, wanted, env.metadata.get("teams", {}))
+            teams = divide_agents(env, wanted, declared_teams(env.metadata))
             check_independent(env, partial(Adapter, make, 1, 1))
             return teams
 

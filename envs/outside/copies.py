@@ -13,7 +13,7 @@ from rl_service.envs.outside.sides import random_play
 from rl_service.errors import InputError
 
 PROBE_STEPS, PROBE_SECONDS = 30, 0.25
-CONFIRMATIONS = 10  # an environment that ignores its seed can differ once by chance
+TURNS = 20  # an environment that ignores its seed can differ by chance
 INDEPENDENT = "independent_copies"  # in an environment's metadata
 
 
@@ -26,7 +26,7 @@ def check_independent(env: Adapter, make_other: Callable[[], Adapter]) -> None:
         disturbed = _disturbed(env, other)
     if disturbed:
         raise InputError(
-            f"env: its copies share one world: playing one changes the {' and '.join(sorted(disturbed))} of another. "
+            f"env: its copies share one world: playing one changes the {', '.join(sorted(disturbed))} of another. "
             "Keep its state in the instance, not in a class, a module or a library; if all that they share is a "
             f"random generator, set metadata['{INDEPENDENT}'] = True"
         )
@@ -45,12 +45,13 @@ def _disturbed(env: Adapter, other: Adapter) -> set[str]:
     deadline = time.monotonic() + PROBE_SECONDS
     alone = _record(_until(deadline, _replay(env)))
     steps, suspects = len(alone["rewards"]), set(alone)
-    for _ in range(CONFIRMATIONS):
-        for play, should_match in ((beside, False), (lambda: _replay(env), True)):
-            again = _record(islice(play(), steps))
-            suspects = {name for name in suspects if (again[name] == alone[name]) == should_match}
-            if not suspects:
-                return suspects
+    for turn in range(TURNS):
+        # An order with no period, since some environments keep a counter going from one episode to the next.
+        is_alone = turn.bit_count() % 2 == 1
+        again = _record(islice(_replay(env) if is_alone else beside(), steps))
+        suspects = {name for name in suspects if (again[name] == alone[name]) == is_alone}
+        if not suspects:
+            break
     return suspects
 
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +21,10 @@ OPPOSED, OPPOSED_NAMESAKES = -0.25, -0.8
 CANCELLED = 0.02  # rewards cancel if their sum keeps less than this share of their variance
 MIN_OUTCOMES = 10  # episodes; fewer can have one total by chance
 SIDE_NAMES = re.compile(
-    r"red|blue|green|yellow|black|white|home|away|ally|enemy|attacker|defender|predator|prey|pursuer|evader"
+    r"red|blue|green|yellow|black|white|home|away|ally|enemy|agent|adversary|"
+    r"attacker|defender|predator|prey|pursuer|evader"
 )
+COOPERATIVE = ("knights_archers_zombies",)  # PettingZoo's own, whose groups look like sides
 
 Teams = Mapping[str, Sequence[str]]
 
@@ -36,6 +39,14 @@ def random_play(env: BatchedEnv, steps: int, seconds: float) -> Iterator[Step]:
         yield out
         if time.process_time() > deadline:
             return
+
+
+def declared_teams(metadata: Mapping[str, Any]) -> Teams:
+    if str(metadata.get("name")).startswith(COOPERATIVE):
+        return {"team": ["*"]}
+    return {
+        name: [own] if isinstance(own, str) else [*map(str, own)] for name, own in metadata.get("teams", {}).items()
+    }
 
 
 def divide_agents(env: BatchedEnv, wanted: Teams, declared: Teams) -> dict[str, list[str]]:
@@ -109,7 +120,7 @@ def _gathered(groups: list[list[str]], allied: Callable[[list[str], list[str]], 
 
 def _named_as_sides(env: BatchedEnv, first: Sequence[str], second: Sequence[str]) -> bool:
     """Like `red_0, red_1` and `blue_0, blue_1`. Agents that are alike need two names only if they have two sides."""
-    names = {_role(first[0]), _role(second[0])}
+    names = {_commonest_role(first), _commonest_role(second)}
     if len(names) == 1 or not (first[0][-1:].isdigit() and second[0][-1:].isdigit()):
         return False
     ours, theirs = (env.spec.everyone.codecs[own[0]] for own in (first, second))

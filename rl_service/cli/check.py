@@ -15,7 +15,7 @@ from rl_service.envs.outside.adapter import Adapter
 from rl_service.envs.outside.breaches import Witness
 from rl_service.envs.outside.copies import INDEPENDENT
 from rl_service.envs.outside.guard import ENDLESS
-from rl_service.envs.outside.sides import random_play
+from rl_service.envs.outside.sides import declared_teams, random_play
 from rl_service.errors import InputError, TrainingError
 from rl_service.jobs.files import parse_overrides
 from rl_service.jobs.plan import fitting_algorithms
@@ -117,7 +117,7 @@ def _guesses(job: Job, stage: Stage) -> Iterator[tuple[str, str]]:
         return
     with closing(stage.make_env(1, 0)) as env:
         metadata = env.env.metadata  # type: ignore[attr-defined]
-    listed = [*(team.agents for team in job.teams.values()), *metadata.get("teams", {}).values()]
+    listed = [*(team.agents for team in job.teams.values()), *declared_teams(metadata).values()]
     agents = stage.spec.everyone.agents
     if set(agents) - {agent for patterns in listed for agent in match_agents("", patterns, agents)}:
         yield "Guess", "the teams come from agents' names and rewards in random play; `teams` overrides them"

@@ -51,6 +51,8 @@ def parse_yaml(source: bytes | str, origin: str, as_stored: bool = False) -> Any
     except (YAMLError, ValueError, TypeError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = str(getattr(error, "problem", None) or error).strip().splitlines()[0]
+        if mark and "\xa0" in (mark.buffer or ""):  # pasted from a web page, and invisible
+            problem += "; replace the non-breaking spaces in it with plain ones"
         raise InputError(f"{origin}{f', line {mark.line + 1}' if mark else ''}: {problem}") from None
     for count, (depth, _) in enumerate(_values(data)):  # aliases can make a short file huge, or endless
         if count > MAX_VALUES or depth > MAX_DEPTH:

@@ -3,7 +3,7 @@
 import csv
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,24 +39,30 @@ def evaluation_in(row: Row) -> Row:
 
 def read_table(path: Path, needed: Sequence[str], skipped: Sequence[str] = ()) -> list[Row]:
     """The numbers in a CSV file of ours, perhaps as a spreadsheet saved it. A last line cut short is left out."""
-    lines = csv.DictReader(io.StringIO(path.read_text(encoding="utf-8-sig", errors="replace")))
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    lines = csv.DictReader(io.StringIO(text), skipinitialspace=True)
     if lines.fieldnames and not {*needed} <= {*lines.fieldnames}:
         raise ValueError(
-            f"its first line should name {', '.join(needed)}: save it as UTF-8 with commas between columns, not "
-            "semicolons or tabs"
+            f"its first line should name {', '.join(needed)}, but begins {text[:24]!r}; save it as UTF-8 with commas "
+            "between columns, not semicolons or tabs"
         )
-    rows = [line for line in lines if any(line.values())]
-    if rows and None in rows[-1].values():
-        del rows[-1]
-    table = [{name: _number(cell) for name, cell in row.items() if cell and name not in skipped} for row in rows]
-    for number, row in enumerate(table, 2):
-        if not {*needed} <= row.keys():
-            raise ValueError(f"line {number} has no {' or no '.join(needed)}")
+    rows = [(lines.line_num, row) for row in lines if any(row.values())]
+    if rows and None in rows[-1][1].values():
+        rows.pop()
+    table = [
+        {name: _number(row, name, line) for name in row if name in needed or (row[name] and name not in skipped)}
+        for line, row in rows
+    ]
     return sorted(table, key=lambda row: [row[name] for name in needed])
 
 
-def _number(cell: str) -> float:
-    return int(cell) if cell.isdigit() else float(cell)
+def _number(row: Mapping[str, str], name: str, line: int) -> float:
+    try:
+        return int(row[name]) if row[name].isdigit() else float(row[name])
+    except ValueError, AttributeError:
+        raise ValueError(
+            f"line {line} has {row[name]!r:.40} for {name or 'no column'}, which is not a number"
+        ) from None
 
 
 def read_rows(path: Path) -> list[Row]:
