@@ -1,6 +1,6 @@
 # Presets lie over the defaults of each algorithm's settings class, and under the job. Each has layers, later ones
-# winning: `all` tasks; `discrete` or `continuous` actions; `built_in` and one task by name, or else `outside`, and
-# `outside_many` too for a team of more than four.
+# winning: `all` tasks; `discrete` or `continuous` actions; `built_in` and one task by name, or else `outside`, with
+# `outside_many` for a team of more than four, and `outside_long` where a random episode outlasts 200 steps.
 # `smac` also gets the `smax` layer. docs/papers.md says where each `paper` value comes from, and
 # docs/performance.md and docs/suite.md how the `default` ones were tuned.
 
@@ -16,6 +16,7 @@ every_algorithm:
     smax: {steps: 2_000_000}
     smac: {num_envs: 8} # each is a game
     outside: {num_envs: 16} # copies step one by one
+    outside_long: {gamma: 0.99}
   paper:
     all: {steps: 2_000_000, final_lr: 1}
     built_in: *as_they_are

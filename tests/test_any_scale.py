@@ -10,6 +10,7 @@ from test_contract import CASES
 from tiny import small
 
 from rl_service.envs import EnvMaker
+from rl_service.jobs.plan import make_plan
 from rl_service.policies.method import MethodSettings
 from rl_service.policies.networks.layers import MLP, NetworkSettings
 from rl_service.policies.networks.normaliser import LIMIT, Normaliser
@@ -50,6 +51,16 @@ def test_an_inventory_chain_in_dollars_is_learned(algorithm, monkeypatch):
     env = "benchmarks.suite.inventory:Inventory"
     result = train(algorithm, env, 60_000, env_config={"lots": True}, teams=ONE_TEAM).evaluate(test=True)
     assert result["random_return_mean"] < 40_000 and result["return_mean"] > 100_000  # a base-stock rule earns 190k
+
+
+@pytest.mark.parametrize(
+    ("job", "gamma"), [({}, 0.99), ({"episode_limit": 200}, 0.95), ({"training": {"gamma": 0.5}}, 0.5)]
+)
+def test_long_episodes_get_a_long_horizon(job, gamma):
+    assert (
+        make_plan({"algorithm": "mrrc", "env": "user_envs:Toy", "env_config": {"length": 201}} | job).settings.gamma
+        == gamma
+    )
 
 
 def test_a_change_of_units_changes_no_weight():

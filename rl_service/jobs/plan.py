@@ -178,7 +178,8 @@ def _learning(
     for key in shared.keys() & given.keys():
         if given[key] != shared[key]:
             raise InputError(f"{section}.{key}: all teams play in the same rounds, so give them all {shared[key]}")
-    preset = preset_settings(algorithm, job.preset, stage.task, team.spec)
+    long = "gamma" not in given and stage.task == "outside" and stage.has_long_episodes  # only playing can tell
+    preset = preset_settings(algorithm, job.preset, stage.task, team.spec, long)
     del preset["steps"]
     own = Learning(team, algorithm, kind, kind.Settings.parse(preset | defaults | given | shared, section))
     if job.preset == "default" and "replay_size" not in given:

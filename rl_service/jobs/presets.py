@@ -20,10 +20,10 @@ def preset_layers(algorithm: str, preset: str) -> dict[str, dict[str, Any]]:
     return _presets()["algorithms"].get(algorithm, {}).get(preset, {})
 
 
-def preset_settings(algorithm: str, preset: str, task: str, team: TeamSpec) -> dict[str, Any]:
+def preset_settings(algorithm: str, preset: str, task: str, team: TeamSpec, long: bool = False) -> dict[str, Any]:
     """`steps` and `training` settings: those for all tasks, then for the kind of action, then for this task."""
     if task == "outside":
-        own = [task, *["outside_many"] * (team.size > FEW_AGENTS)]
+        own = [task, *["outside_many"] * (team.size > FEW_AGENTS), *["outside_long"] * long]
     else:
         own = ["built_in", *["smax"] * (task == "smac"), task]
     settings: dict[str, Any] = {}

@@ -1,11 +1,14 @@
 """A job's environment and the teams in it: all that playing needs, without learning."""
 
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import cached_property
+from math import inf
 
 from rl_service.envs import TASKS, EnvMaker
-from rl_service.errors import InputError
+from rl_service.envs.outside.sides import random_play
+from rl_service.errors import InputError, TrainingError
 from rl_service.jobs.schema import Job
 from rl_service.policies import method_name
 from rl_service.policies.actors import Actor
@@ -13,6 +16,8 @@ from rl_service.specs import EnvSpec, TeamReward
 from rl_service.training.evaluation import Evaluator
 from rl_service.training.scripts import scripted_actor
 from rl_service.training.teams import Team, arrange_teams
+
+LONG_EPISODE = 200
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,13 @@ class Stage:
     def task(self) -> str:
         """The built-in task's name, or `outside`."""
         return self.make_env.env if isinstance(self.make_env.env, str) and self.make_env.env in TASKS else "outside"
+
+    @cached_property
+    def has_long_episodes(self) -> bool:
+        """Whether an episode of random play outlasts `LONG_EPISODE` steps."""
+        with suppress(TrainingError), closing(self.make_env(1, 0)) as env:  # the run reports a fault when it gets there
+            return not any(out.terminated[0] or out.truncated[0] for out in random_play(env, LONG_EPISODE, inf))
+        return False
 
     def evaluator(self, seed: int) -> Evaluator:
         return Evaluator(self.make_env, self.teams, self.evaluation_copies, seed)
