@@ -6,7 +6,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 MASK = "***"
 ESCAPE_IT = "in a password, write / as %2F, ? as %3F and # as %23"
 HARMLESS_KEYS = ("endpoint_override", "region", "scheme")  # of a query; all other values are hidden
-SECRET_KEYS = re.compile(r"pass|pwd|secret|token|credential|^sig|signature|api.?key|access.?key", re.IGNORECASE)
+SECRET_KEYS = re.compile(r"passw|pwd|secret|token|credential|^sig$|signature|api.?key|access.?key", re.IGNORECASE)
 URI = re.compile(r"\b[A-Za-z][\w+.-]+:/\S*[^\s.,;:)'\"]")  # a Path has lost one of the slashes
 
 
@@ -51,6 +51,11 @@ def holds_password(text: str) -> bool:
     """Whether `text` is a URI with something that is plainly secret in it."""
     scheme, user, _, query, _ = _parts(text)
     return scheme.endswith("//") and (":" in user or any(SECRET_KEYS.search(key) for key, _ in query))
+
+
+def without_passwords(setting: str) -> str:
+    """For a job's values, whose other queries tell settings apart. Only jobs of format 1 or from Python have any."""
+    return URI.sub(lambda found: shown(found[0]) if holds_password(found[0]) else found[0], setting)
 
 
 def has_unescaped_password(uri: str) -> bool:

@@ -14,6 +14,7 @@ from tiny import small_overrides
 from rl_service import InputError
 from rl_service.jobs.files import read_job, to_yaml
 from rl_service.jobs.plan import make_plan
+from rl_service.runs.directory import RunDirectory
 
 TINY = ("algorithm=vdn", "evaluation.episodes=2", *small_overrides("vdn"))
 SOURCE = "from prices import PAY\nfrom user_envs import Toy\n\nclass Mine(Toy):\n    reward = lambda *_: PAY\n"
@@ -72,6 +73,12 @@ class TestReports:
         again = ("env=user_envs:Duel", "teams.blue.policy=opponent", "steps=64", "--out", "frozen/0")
         assert "saved policy has changed" in refusal("train", *TINY, *again)
 
+    def test_urls_tell_tasks_apart_by_all_but_a_password(self):
+        for seed, url in enumerate(["http://u:old@h/map", "http://u:new@h/map", "http://h/?map=1", "http://h/?map=2"]):
+            write_run(f"runs/{seed}", {"env_config.url": url}, seed, 1)
+        found = report("runs")
+        assert columns(found, "final", "seeds") == [(2,), (1,), (1,)] and "old" not in str(found.tables["settings"])
+
     def test_learning_opponents_are_part_of_the_task_unless_they_mirror_the_setting(self):
         for folder, opponents in (
             ("mirrored", ("bsi", "isac")),
@@ -84,8 +91,6 @@ class TestReports:
 
     @pytest.mark.parametrize("run", ["mrrc", "qmix", "mappo"])
     def test_a_run_of_format_1_pools_with_a_new_seed_of_its_setting(self, run):
-        from rl_service.runs.directory import RunDirectory
-
         shutil.unpack_archive(TESTS / "stored/format_1.tar.xz")
         Path("again.yaml").write_text(to_yaml(RunDirectory(Path(run)).stored_job()))
         succeeds("train", "again.yaml", "seed=9", "--out", "new")

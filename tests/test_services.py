@@ -17,7 +17,7 @@ from tiny import small_overrides
 
 from rl_service import InputError, TrainingError
 from rl_service.jobs import memory
-from rl_service.runs import lease
+from rl_service.runs import lease, locations
 from rl_service.runs.place import claimed
 from rl_service.runs.tracking import Record
 from rl_service.sweeps.tracking import Family
@@ -55,8 +55,6 @@ def test_a_deleted_experiment_is_named_with_its_remedy():
 
 @pytest.mark.parametrize(("artifacts", "accepted"), [(None, False), ("/gone/mlruns/1", False), ("s3://b/mlruns", True)])
 def test_a_ray_job_tracks_to_a_database_only_if_artifacts_have_a_home(artifacts, accepted, monkeypatch):
-    from rl_service.runs import locations
-
     experiment = artifacts and SimpleNamespace(artifact_location=artifacts)
     monkeypatch.setattr(locations, "connect", lambda uri: SimpleNamespace(get_experiment_by_name=lambda _: experiment))
     monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")

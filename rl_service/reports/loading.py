@@ -14,7 +14,7 @@ from rl_service.reports.folder import CURVES, FINALS, MANIFEST, SETTINGS
 from rl_service.reports.records import Run, Setting, as_key, check_whole, defined
 from rl_service.runs.directory import RunDirectory, read_result
 from rl_service.runs.metrics import CLOCK, evaluation_in, read_rows
-from rl_service.uris import without_secrets
+from rl_service.uris import without_passwords
 
 FILES = (SWEEP, IDENTITY, JOB, METRICS, RESULT, FINAL, MANIFEST, SETTINGS, CURVES, FINALS)  # all that a report reads
 UNREPORTED = dict.fromkeys(["episodes", "random_return_mean", "beats_random"])  # not figures to rank settings by
@@ -90,7 +90,7 @@ def _read_job(path: Path, swept: Mapping[str, Any]) -> tuple[dict[str, Any], int
     job = directory.stored_job() or {}
     placed = {key: value for key, value in flattened(job).items() if key in swept and is_placement(key)}
     setting = setting_of(job, directory.stored_fingerprint(job)) | placed
-    return {key: without_secrets(own) if isinstance(own, str) else own for key, own in setting.items()}, job["seed"]
+    return {key: without_passwords(own) if isinstance(own, str) else own for key, own in setting.items()}, job["seed"]
 
 
 def _read_run(path: Path) -> Run:

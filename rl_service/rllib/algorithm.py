@@ -3,6 +3,7 @@
 import logging
 import tempfile
 import time
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
@@ -76,6 +77,7 @@ class MethodAlgorithm(Algorithm):
         workers.num_cpus_per_learner, workers.num_gpus_per_learner = resources.threads, resources.learner_gpus
         use_threads(resources.threads)
         self._reservation = reserve_workers(resources)
+        weakref.finalize(self, self._reservation.release)  # as Ray frees the actors of one that is never stopped
         try:
             self.env_runner_group = Runners(workers, self._reservation)
             self.learner_group = Learners(workers, self._reservation)

@@ -20,7 +20,7 @@ class LocalPlace:
 
     def __init__(self, path: Path) -> None:
         self.path, self.name, lease = path, str(path), path / LEASE
-        self.lease = Lease(self.name, lambda: lease.read_text() if lease.exists() else "", lease.write_text)
+        self.lease = Lease(self.name, lambda: lease.read_text() if lease.exists() else "", self._write_lease)
 
     @property
     def home(self) -> dict[str, str]:
@@ -60,6 +60,11 @@ class LocalPlace:
         self.lease.outwait_holder()
         (self.path / LOCK).unlink(missing_ok=True)  # the lost node's lock stays with the old file
         return lock.acquire()
+
+    def _write_lease(self, text: str) -> None:
+        """A full disk must not empty it. Unlike results, it is not worth waiting for the disk."""
+        (draft := self.path / f"{LEASE}.partial").write_text(text)
+        draft.rename(self.path / LEASE)
 
     def _drop_lease(self) -> None:
         if self.lease.is_ours():

@@ -19,7 +19,7 @@ from urllib.parse import urlsplit
 
 from rl_service.runs.metrics import Row
 from rl_service.runs.store import failure, open_store
-from rl_service.uris import without_secrets
+from rl_service.uris import without_passwords
 
 SYNC_SECONDS, CLOSING_SECONDS = 10, 90
 MAX_METRICS, MAX_PARAMS = 1000, 100  # in one of MLflow's batches
@@ -110,7 +110,7 @@ class Tracker:
     def _describe(self, run: Any) -> None:
         from mlflow.entities import Param
 
-        params = {_key(key): without_secrets(str(value))[:6000] for key, value in self.record.params.items()}
+        params = {_key(key): without_passwords(str(value))[:6000] for key, value in self.record.params.items()}
         missing = [Param(key, value) for key, value in params.items() if key not in run.data.params]
         for batch in batched(missing, MAX_PARAMS, strict=False):
             self._client.log_batch(run.info.run_id, params=list(batch))
@@ -157,7 +157,7 @@ def _metrics(row: Mapping[str, float]) -> list[Any]:
 def _tags(tags: Mapping[str, Any]) -> list[Any]:
     from mlflow.entities import RunTag
 
-    return [RunTag(_key(key), without_secrets(str(value))[:5000]) for key, value in tags.items()]
+    return [RunTag(_key(key), without_passwords(str(value))[:5000]) for key, value in tags.items()]
 
 
 def _key(name: str) -> str:

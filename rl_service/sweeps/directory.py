@@ -6,6 +6,7 @@ import shutil
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -55,11 +56,16 @@ class SweepDirectory:
 
     def _check_extendable(self, folder: str) -> None:
         """Now, before sweep.json takes the larger `steps` for good."""
-        names = [Path(name) for name in self.place.names()]
-        saved = {name.parent.parent for name in names if name.match(f"{CHECKPOINTS}/{CHECKPOINT_NAME}")}
-        for run in {name.parent for name in names if name.name == RESULT} - saved:
+        for run in self._finished_for_good:
             if run.as_posix() in self.entries and run.parts[:2] in (("trials", folder), ("confirmation", folder)):
                 raise cannot_extend(f"{run} of {self.owner}")
+
+    @cached_property
+    def _finished_for_good(self) -> set[Path]:
+        """Runs with a result and no checkpoint."""
+        names = [Path(name) for name in self.place.names()]
+        saved = {name.parent.parent for name in names if name.match(f"{CHECKPOINTS}/{CHECKPOINT_NAME}")}
+        return {name.parent for name in names if name.name == RESULT} - saved
 
     def add(self, trials: Iterable[Trial]) -> None:
         self.entries |= {trial.path: trial.entry for trial in trials}
