@@ -8,7 +8,7 @@ RESULTS := $(patsubst %/data,%,$(wildcard results/*/data))
 SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 
-.PHONY: install demo $(DEMOS) test lint results reproduce smac
+.PHONY: install demo $(DEMOS) test contract lint results reproduce smac
 
 install: .venv/.installed-$(VERSION)
 
@@ -37,6 +37,10 @@ $(DEMOS): demo-%:
 
 test: install
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
+
+# For an algorithm of your own: see docs/extending.md.
+contract: install
+	$(BIN)/pytest --quiet tests/test_contract.py
 
 lint: install
 	$(BIN)/ruff check

@@ -28,7 +28,7 @@ WORK: list[tuple[str, str, dict[str, Any], dict[str, Any]]] = [
 def steps_per_second(name: str, job: dict[str, Any], seconds: float) -> float:
     """The median of three spans, after the warm-up and two more rounds."""
     algorithm = algorithm_classes(name)[1]().job(**job).build_algo()
-    while algorithm.env_steps < getattr(algorithm.plan.settings, "warmup_steps", 0):
+    while algorithm.env_steps < getattr(algorithm.plan.scored.settings, "warmup_steps", 0):
         algorithm.training_step()
     for _ in range(2):
         algorithm.training_step()

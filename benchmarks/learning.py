@@ -14,6 +14,7 @@ from rl_service.jobs.files import load_job
 from rl_service.jobs.schema import Job
 from rl_service.jobs.stage import set_stage
 from rl_service.policies import METHODS, method_class
+from rl_service.training.evaluation import Evaluator
 from rl_service.training.randomness import Purpose
 from rl_service.training.scripts import RandomActor
 
@@ -26,7 +27,7 @@ def job_of(algorithm: str) -> list[str]:
 def random_return(algorithm: str) -> float:
     stage = set_stage(Job.parse(load_job(job_of(algorithm))))
     actors = {team.name: RandomActor(team.spec, None) for team in stage.teams}
-    return stage.evaluator(0)(actors, 1000, Purpose.TEST)["return_mean"]
+    return Evaluator(stage, 0)(actors, 1000, Purpose.TEST)["return_mean"]
 
 
 def train(algorithm: str, seed: int, out: Path) -> dict:

@@ -36,7 +36,8 @@ def build(work: Training) -> Any:
 
 def time_training(work: Training) -> dict[str, float]:
     algorithm, meter = build(work), Meter(work)
-    algorithm.learner_group.learn = meter.part()(algorithm.learner_group.learn)
+    learner = algorithm.learner_group._learner
+    learner.learn = meter.part()(learner.learn)
     while meter.running(algorithm.env_steps):
         algorithm.training_step()
     algorithm.stop()

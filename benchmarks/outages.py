@@ -19,8 +19,8 @@ from typing import Any
 import psutil
 
 from rl_service.runs.metrics import read_rows
-from rl_service.runs.place import readable
 from rl_service.runs.store import MLFLOW_DEFAULTS, open_store
+from rl_service.runs.workspace import readable
 
 JOB = ["algorithm=vdn", "env=spread", "steps=1500000", "evaluation.every=100000", "evaluation.episodes=8"]
 SEEDS, OUTAGE_SECONDS = 2, 12

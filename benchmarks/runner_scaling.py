@@ -8,8 +8,8 @@ import typer
 from gymnasium import spaces
 
 from rl_service import VDNConfig, start_ray
+from rl_service.contract.specs import EnvSpec
 from rl_service.envs import BatchedEnv
-from rl_service.specs import EnvSpec
 
 AGENTS, COPIES, ROLLOUT_LENGTH = ("first", "second"), 32, 8
 
@@ -45,7 +45,7 @@ def measure(runners: int, wait: float, size: int, seconds: float) -> tuple[float
         rounds += 1
     speed = (algorithm.env_steps - first_step) / (time.perf_counter() - started)
     cpu = (time.process_time() - cpu) / rounds
-    received = sum(array.nbytes for array in algorithm.sample.fragments["team"].arrays().values())
+    received = sum(array.nbytes for array in algorithm.rounds.sample.fragments["team"].arrays().values())
     algorithm.stop()
     return speed, cpu, received
 

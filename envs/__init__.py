@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
 from typing import Any
 
+from rl_service.contract.specs import TeamReward
 from rl_service.envs.batched import BatchedEnv, Seed, Step
 from rl_service.envs.outside import as_meant, build_outside, find_factory, outside_teams
-from rl_service.errors import InputError
-from rl_service.names import match_name
-from rl_service.specs import TeamReward
+from rl_service.helpers.errors import InputError
+from rl_service.helpers.names import match_name
 
 __all__ = ["TASKS", "BatchedEnv", "EnvMaker", "Step", "parallel_env", "task_class"]
 

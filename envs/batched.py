@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rl_service.errors import InputError
-from rl_service.specs import EnvSpec
+from rl_service.contract.specs import EnvSpec
+from rl_service.helpers.errors import InputError
 
 Seed = int | np.random.SeedSequence | None
 

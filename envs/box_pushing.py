@@ -8,12 +8,12 @@ from gymnasium import spaces
 from numba import njit
 from pydantic import NonNegativeFloat, field_validator
 
+from rl_service.contract.specs import EnvSpec
 from rl_service.envs.batched import Step
 from rl_service.envs.drawing import AMBER, BLUE, GREEN, GREY, PALE, draw_discs
 from rl_service.envs.particles import accelerate, distance, write_offset, write_vector
 from rl_service.envs.task import Task, agent_names, constants_of, uniform_spec
-from rl_service.settings import Settings, setting
-from rl_service.specs import EnvSpec
+from rl_service.helpers.settings import Settings, setting
 
 AGENTS, BOX, FIRST_TARGET, FIRST_OBSTACLE, BODIES = 2, 2, 3, 7, 9  # rows of `World.position`
 SUCCESS, STEPS_TO_TARGET = 0, 1
@@ -164,10 +164,10 @@ def advance(
         for agent in range(AGENTS):
             project_out(position, agent, BOX, c.agent_radius + c.box_radius, 1.0)
             keep_clear(c, position, agent, c.agent_radius)
-            own = c.touch_reward * (gap(position, agent, BOX, c.agent_radius + c.box_radius) < c.contact_gap)
-            own += c.obstacle_reward * (obstacle_gap(c, position, agent) < c.contact_gap)
-            out.individual_reward[copy, agent] = own
-            reward += own / AGENTS
+            individual = c.touch_reward * (gap(position, agent, BOX, c.agent_radius + c.box_radius) < c.contact_gap)
+            individual += c.obstacle_reward * (obstacle_gap(c, position, agent) < c.contact_gap)
+            out.individual_reward[copy, agent] = individual
+            reward += individual / AGENTS
 
         for target in range(FIRST_TARGET, FIRST_OBSTACLE):
             if world.locked_at[copy] < 0 and gap(position, BOX, target, c.box_radius + c.target_radius) < 0:

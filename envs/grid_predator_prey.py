@@ -7,11 +7,11 @@ from gymnasium import spaces
 from numba import njit
 from pydantic import model_validator
 
+from rl_service.contract.specs import EnvSpec
 from rl_service.envs.batched import Step
 from rl_service.envs.drawing import BLUE, PALE, RED, draw_discs
 from rl_service.envs.task import Task, agent_names, constants_of, uniform_spec
-from rl_service.settings import Settings, setting
-from rl_service.specs import EnvSpec
+from rl_service.helpers.settings import Settings, setting
 
 MOVES = ((0, 1), (1, 0), (0, -1), (-1, 0))  # actions 0 to 3
 STAY, CATCH, ACTIONS = 4, 5, 6

@@ -7,11 +7,11 @@ from gymnasium import spaces
 from numba import njit
 from pydantic import field_validator
 
+from rl_service.contract.specs import EnvSpec
 from rl_service.envs.batched import Step
 from rl_service.envs.drawing import BLUE, PALE, draw_discs
 from rl_service.envs.task import Task, agent_names, constants_of, vector_space
-from rl_service.settings import Settings, setting
-from rl_service.specs import EnvSpec
+from rl_service.helpers.settings import Settings, setting
 
 CHOOSING, SURE, TABLE, STAGES = 0, 1, 2, 3
 

@@ -17,8 +17,8 @@ from rl_service.envs import smac_game
 from rl_service.envs.batched import BatchedEnv, Seed
 from rl_service.envs.drawing import BLUE, RED, draw_discs
 from rl_service.envs.task import agent_names, uniform_spec
-from rl_service.errors import InputError, TrainingError
-from rl_service.settings import Settings, setting
+from rl_service.helpers.errors import InputError, TrainingError
+from rl_service.helpers.settings import Settings, setting
 
 MAX_CRASHES = 5  # of one copy, with no battle finished in between
 DIFFICULTIES = "123456789A"  # the package's names for them

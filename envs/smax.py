@@ -5,10 +5,10 @@ import re
 import numpy as np
 from gymnasium import spaces
 
+from rl_service.contract.specs import EnvSpec
 from rl_service.envs import smax_rules as rules
 from rl_service.envs.drawing import AMBER, BLUE, PALE, RED, Disc, draw_discs
 from rl_service.envs.task import Task, agent_names, uniform_spec
-from rl_service.specs import EnvSpec
 
 KIND_OF_LETTER = {"m": rules.MARINE, "s": rules.STALKER, "z": rules.ZEALOT}
 

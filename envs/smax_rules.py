@@ -8,7 +8,7 @@ from numba import njit
 
 from rl_service.envs.batched import Step
 from rl_service.envs.task import constants_of
-from rl_service.settings import Settings, setting
+from rl_service.helpers.settings import Settings, setting
 
 SIDE, SPAWN_SPREAD = 32.0, 2.0
 TICKS, TICK = 8, 1 / 16  # ticks in a step, and seconds in a tick
@@ -180,12 +180,12 @@ def observe(allies: int, world: World, out: Step, copy: int, looks: np.ndarray) 
         state[(OWN_FEATURES + 1) * units + unit] = kind[unit] / (KINDS - 1)
         if health[unit] <= 0:
             continue
-        own, move, opponents = OWN_FEATURES * unit, min(action[unit], STOP), units - allies if unit < allies else allies
-        state[own] = looks[unit, 0] = health[unit] / STATS[kind[unit], HEALTH]
-        state[own + 1], state[own + 2] = position[unit, 0] / SIDE, position[unit, 1] / SIDE
+        at, move, opponents = OWN_FEATURES * unit, min(action[unit], STOP), units - allies if unit < allies else allies
+        state[at] = looks[unit, 0] = health[unit] / STATS[kind[unit], HEALTH]
+        state[at + 1], state[at + 2] = position[unit, 0] / SIDE, position[unit, 1] / SIDE
         reloading = world.cooldown[copy, unit] / STATS[kind[unit], COOLDOWN]
-        state[own + 3] = looks[unit, 6] = min(max(reloading, 0.0), 1.0)
-        state[own + 4 + kind[unit]] = 1
+        state[at + 3] = looks[unit, 6] = min(max(reloading, 0.0), 1.0)
+        state[at + 4 + kind[unit]] = 1
         looks[unit, 3], looks[unit, 4] = MOVES[move, 0], MOVES[move, 1]
         looks[unit, 5] = action[unit] / (STOP + opponents) if action[unit] >= ATTACK else 0.0
 

@@ -7,12 +7,12 @@ import numpy as np
 from gymnasium import spaces
 from numba import njit
 
+from rl_service.contract.specs import EnvSpec
 from rl_service.envs.batched import Step
 from rl_service.envs.drawing import BLUE, GREY, draw_discs
 from rl_service.envs.particles import accelerate, distance, scatter, write_offset, write_vector
 from rl_service.envs.task import Task, agent_names, constants_of, uniform_spec
-from rl_service.settings import Settings, setting
-from rl_service.specs import EnvSpec
+from rl_service.helpers.settings import Settings, setting
 
 LEFT, RIGHT, DOWN, UP, ACTIONS = 1, 2, 3, 4, 5  # action 0 does nothing
 

@@ -9,9 +9,9 @@ import numpy as np
 from gymnasium import spaces
 from numba import typeof
 
+from rl_service.contract.specs import EnvSpec
 from rl_service.envs.batched import BatchedEnv, Seed
-from rl_service.settings import Settings
-from rl_service.specs import EnvSpec
+from rl_service.helpers.settings import Settings
 
 
 def constants_of(settings: type[Settings]) -> Any:

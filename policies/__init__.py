@@ -3,8 +3,8 @@
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from rl_service.errors import InputError, suggestion
-from rl_service.names import import_object, match_name
+from rl_service.helpers.errors import InputError, suggestion
+from rl_service.helpers.names import import_object, match_name
 
 if TYPE_CHECKING:
     from rl_service.policies.method import Method

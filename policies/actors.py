@@ -6,15 +6,15 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from rl_service.contract.specs import TeamSpec
+from rl_service.contract.trajectory import Trajectory
+from rl_service.helpers.settings import Settings, setting
 from rl_service.policies.inputs import PREVIOUS_REWARD, InputNormaliser
 from rl_service.policies.maths.distributions import Gaussian, best_action, one_hot, random_action
 from rl_service.policies.networks.agent import ActorSettings, AgentNetwork, HistorySettings, ObservationEncoder
 from rl_service.policies.networks.layers import MLP
 from rl_service.policies.networks.policy import PolicyNetwork
 from rl_service.policies.networks.recurrent import Carry
-from rl_service.settings import Settings, setting
-from rl_service.specs import TeamSpec
-from rl_service.trajectory import Trajectory
 
 Decision = tuple[Tensor, Carry, dict[str, Tensor]]  # action, next carry, extras
 MIN_ACTION_SCALE = 1e-3
@@ -32,33 +32,22 @@ class Mode(Enum):
     EXPLORE = auto()  # training: with added noise, and noting the extras that the losses need
 
 
-class Repeatable(nn.Module):
-    """A module whose work may be recorded once and then repeated, several times faster, without its Python code.
-
-    That is right only if all that varies is held in tensors, so a class from outside the package must say so itself.
-    """
-
-    repeatable: ClassVar[bool]
-
-    def __init_subclass__(cls) -> None:
-        cls.repeatable = vars(cls).get("repeatable", cls.__module__.startswith(f"{__package__}."))
-
-
-class Actor(Repeatable):
+class Actor(nn.Module):
     """A whole team's policy: `(observation, mask, carry) → (action, carry, extras)`, on tensors [N, B, ...].
 
     Continuous actions are in [-1, 1]; whoever sends them to an environment clips them.
     """
 
     Settings: ClassVar[type[Settings]] = Settings  # those of the method's settings that are saved with the weights
-    kinds: ClassVar[dict[str, type[Actor]]] = {}  # by class name, which saved policies record
+    kinds: ClassVar[dict[str, dict[str, type[Actor]]]] = {}  # by class name and `home`, which saved policies record
+    home: ClassVar[str]  # the module of a class from outside the package
     stochastic: ClassVar[bool] = False
     decentralised = True  # whether each agent's action rests on its own observations alone
     exploration: Tensor
 
     def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        Actor.kinds[cls.__name__] = cls
+        cls.home = "" if cls.__module__.startswith(f"{__package__}.") else cls.__module__
+        Actor.kinds.setdefault(cls.__name__, {})[cls.home] = cls
 
     def __init__(self, spec: TeamSpec, settings: Any) -> None:
         super().__init__()

@@ -7,15 +7,15 @@ previous actions, and agent i is paid for how much its action changes its teamma
 import torch
 from torch import Tensor
 
+from rl_service.contract.specs import TeamSpec
+from rl_service.contract.trajectory import Trajectory, joint
+from rl_service.helpers.settings import setting
 from rl_service.policies.actors import Decision, Mode, SquashedActor, draw
 from rl_service.policies.masac import MASAC, CentralSettings
 from rl_service.policies.maths.distributions import Gaussian
 from rl_service.policies.maths.influence import kl_to_mixture, repeated
 from rl_service.policies.networks.agent import ActorSettings
 from rl_service.policies.networks.recurrent import Carry
-from rl_service.settings import setting
-from rl_service.specs import TeamSpec
-from rl_service.trajectory import Trajectory, joint
 
 
 class InfluenceActorSettings(ActorSettings):

@@ -3,15 +3,16 @@
 import torch
 from torch import Tensor, nn
 
+from rl_service.contract.specs import TeamSpec
+from rl_service.contract.trajectory import Trajectory
+from rl_service.helpers.settings import setting
 from rl_service.policies.actors import DeterministicActor, ExplorationSettings, StochasticActor
 from rl_service.policies.maths.returns import masked_mean
-from rl_service.policies.method import ActorCritic, SaturationSettings, WindowSettings
+from rl_service.policies.method import ActorCritic
 from rl_service.policies.networks.agent import HistorySettings
 from rl_service.policies.networks.critics import ActionCritic, ActionValues, CriticSettings
 from rl_service.policies.networks.mixers import MixerSettings, MonotonicMixer
-from rl_service.settings import setting
-from rl_service.specs import TeamSpec
-from rl_service.trajectory import Trajectory
+from rl_service.policies.settings import SaturationSettings, WindowSettings
 
 
 class FACMACSettings(

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from torch import nn
 
+from rl_service.contract.specs import TeamSpec
+from rl_service.contract.trajectory import Trajectory
 from rl_service.policies.networks.normaliser import Normaliser
 from rl_service.policies.networks.recurrent import Carry
-from rl_service.specs import TeamSpec
-from rl_service.trajectory import Trajectory
 
 PREVIOUS_REWARD = "previous_reward"  # the one entry of a carry that an actor does not return: its caller fills it in
 

@@ -3,15 +3,15 @@
 import torch
 from torch import Tensor
 
+from rl_service.contract.specs import TeamSpec
+from rl_service.contract.trajectory import Trajectory
+from rl_service.helpers.settings import setting
 from rl_service.policies.actors import PairedActor
 from rl_service.policies.mappo import MAPPO, PPOSettings
 from rl_service.policies.maths.distributions import ratio
 from rl_service.policies.maths.returns import clipped_surrogate, masked_mean, ramp
 from rl_service.policies.method import Phase
 from rl_service.policies.networks.critics import ValueCritic
-from rl_service.settings import setting
-from rl_service.specs import TeamSpec
-from rl_service.trajectory import Trajectory
 
 
 class IRATSettings(PPOSettings):
@@ -64,11 +64,11 @@ class IRAT(MAPPO):
         policy = self.actor.network.policy(rows)
         old_team = self.actor.cooperative.distribution(rows.extras["old_team"], rows.action_mask)
         log_prob = policy.log_prob(rows.action)
-        own = clipped_surrogate(self.importance(log_prob, rows), advantage, s.clip)
+        individual = clipped_surrogate(self.importance(log_prob, rows), advantage, s.clip)
         similarity = ratio(log_prob, old_team.log_prob(rows.action))
         limit = ramp(s.similarity_start, s.similarity_end, self.handed_over)
         cooperative = similarity.clamp(1 - limit, 1 + limit) * advantage
-        objective = torch.where(similarity >= 1, torch.minimum(own, cooperative), torch.maximum(own, cooperative))
+        objective = torch.where(similarity >= 1, individual.minimum(cooperative), individual.maximum(cooperative))
         entropy, gap = policy.entropy(), old_team.kl(policy)
         self.record("actor/entropy", entropy, rows.acting)
         self.record("actor/policy_gap", gap, rows.acting)

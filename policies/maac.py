@@ -6,16 +6,17 @@ import torch
 from pydantic import model_validator
 from torch import Tensor, nn
 
+from rl_service.contract.specs import TeamSpec
+from rl_service.contract.trajectory import Trajectory
+from rl_service.helpers.settings import setting
 from rl_service.policies.actors import StochasticActor
 from rl_service.policies.maths.distributions import ILLEGAL, pick
 from rl_service.policies.maths.returns import masked_mean
-from rl_service.policies.method import ActorCritic, SaturationSettings, WindowSettings
+from rl_service.policies.method import ActorCritic
 from rl_service.policies.networks.agent import HistorySettings
 from rl_service.policies.networks.critics import CriticSettings
 from rl_service.policies.networks.layers import MLP
-from rl_service.settings import setting
-from rl_service.specs import TeamSpec
-from rl_service.trajectory import Trajectory
+from rl_service.policies.settings import SaturationSettings, WindowSettings
 
 
 class MAACSettings(SaturationSettings, CriticSettings, HistorySettings, WindowSettings):

@@ -3,13 +3,14 @@
 import torch
 from torch import Tensor
 
+from rl_service.contract.specs import TeamSpec
+from rl_service.contract.trajectory import Trajectory
 from rl_service.policies.actors import DeterministicActor, ExplorationSettings
 from rl_service.policies.maths.returns import masked_mean
-from rl_service.policies.method import ActorCritic, SaturationSettings, WindowSettings
+from rl_service.policies.method import ActorCritic
 from rl_service.policies.networks.agent import HistorySettings
 from rl_service.policies.networks.critics import ActionCritic, CriticSettings
-from rl_service.specs import TeamSpec
-from rl_service.trajectory import Trajectory
+from rl_service.policies.settings import SaturationSettings, WindowSettings
 
 
 class MADDPGSettings(ExplorationSettings, SaturationSettings, CriticSettings, HistorySettings, WindowSettings):

@@ -6,15 +6,16 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from rl_service.contract.specs import TeamSpec
+from rl_service.contract.trajectory import Trajectory
+from rl_service.helpers.settings import setting
 from rl_service.policies.actors import StochasticActor
 from rl_service.policies.maths.distributions import ratio
 from rl_service.policies.maths.returns import clipped_surrogate, explained_variance, masked_mean, standardised
-from rl_service.policies.method import ActorCritic, EntropySettings, OnPolicySettings
+from rl_service.policies.method import ActorCritic
 from rl_service.policies.networks.agent import HistorySettings
 from rl_service.policies.networks.critics import CriticSettings, ValueCritic
-from rl_service.settings import setting
-from rl_service.specs import TeamSpec
-from rl_service.trajectory import Trajectory
+from rl_service.policies.settings import EntropySettings, OnPolicySettings
 
 
 class PPOSettings(EntropySettings, CriticSettings, HistorySettings, OnPolicySettings):

@@ -5,14 +5,14 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from rl_service.contract.specs import TeamSpec
+from rl_service.contract.trajectory import Trajectory
+from rl_service.helpers.settings import setting
 from rl_service.policies.actors import SquashedActor
 from rl_service.policies.maths.returns import masked_mean
 from rl_service.policies.method import Method, OffPolicySettings, Phase
 from rl_service.policies.networks.agent import ActorSettings
 from rl_service.policies.networks.critics import ActionCritic, CriticSettings
-from rl_service.settings import setting
-from rl_service.specs import TeamSpec
-from rl_service.trajectory import Trajectory
 
 
 class SoftSettings(CriticSettings, ActorSettings, OffPolicySettings):

@@ -5,6 +5,9 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from rl_service.contract.specs import TeamSpec
+from rl_service.contract.trajectory import Trajectory, joint
+from rl_service.helpers.settings import setting
 from rl_service.policies.actors import Decision, Mode, SquashedActor, draw
 from rl_service.policies.inputs import PREVIOUS_REWARD
 from rl_service.policies.masac import MASAC, CentralSettings
@@ -15,9 +18,6 @@ from rl_service.policies.method import Phase, Sampling
 from rl_service.policies.networks.agent import ActorSettings
 from rl_service.policies.networks.layers import MLP
 from rl_service.policies.networks.recurrent import Carry, Network
-from rl_service.settings import setting
-from rl_service.specs import TeamSpec
-from rl_service.trajectory import Trajectory, joint
 
 MIN_LATENT_SCALE = 1e-3
 MIN_DECODER_SCALE = 0.05  # without a floor, constant features make the likelihood unbounded

@@ -10,18 +10,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from rl_service.contract.specs import TeamSpec
+from rl_service.contract.trajectory import Trajectory
+from rl_service.helpers.settings import Settings, setting
 from rl_service.policies.actors import ExplorationSettings, PairedActor, StochasticActor
 from rl_service.policies.maths.distributions import Categorical, as_weights, pick, ratio
 from rl_service.policies.maths.returns import clipped_surrogate, masked_mean, ramp
-from rl_service.policies.method import ActorCritic, EntropySettings, Phase, WindowSettings
+from rl_service.policies.method import ActorCritic, Phase
 from rl_service.policies.networks.agent import AgentNetwork, HistorySettings
 from rl_service.policies.networks.critics import CriticSettings
 from rl_service.policies.networks.mixers import HypernetworkSettings
 from rl_service.policies.networks.policy import PolicyNetwork
 from rl_service.policies.networks.team_critics import CounterfactualCritic, MixedCritic, TeamValues
-from rl_service.settings import Settings, setting
-from rl_service.specs import TeamSpec
-from rl_service.trajectory import Trajectory
+from rl_service.policies.settings import EntropySettings, WindowSettings
 
 
 class CooperativeSettings(EntropySettings, ExplorationSettings, CriticSettings, HistorySettings, WindowSettings):

@@ -5,14 +5,14 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
+from rl_service.contract.specs import TeamSpec
+from rl_service.contract.trajectory import Trajectory
+from rl_service.helpers.settings import setting
 from rl_service.policies.actors import DeterministicActor, ExplorationSettings
 from rl_service.policies.maths.distributions import best_action, pick
 from rl_service.policies.method import Method, Phase, WindowSettings
 from rl_service.policies.networks.agent import HistorySettings
 from rl_service.policies.networks.mixers import MixerSettings, MonotonicMixer, SumMixer
-from rl_service.settings import setting
-from rl_service.specs import TeamSpec
-from rl_service.trajectory import Trajectory
 
 
 class QLearningSettings(ExplorationSettings, HistorySettings, WindowSettings):

@@ -3,15 +3,15 @@
 import torch
 from torch import Tensor
 
+from rl_service.contract.specs import TeamSpec
+from rl_service.contract.trajectory import Trajectory, joint
+from rl_service.helpers.settings import setting
 from rl_service.policies.actors import DeterministicActor
 from rl_service.policies.maths.distributions import best_action, pick
 from rl_service.policies.maths.returns import masked_mean
 from rl_service.policies.method import Method, Phase
 from rl_service.policies.networks.layers import MLP
 from rl_service.policies.qmix import QLearningSettings
-from rl_service.settings import setting
-from rl_service.specs import TeamSpec
-from rl_service.trajectory import Trajectory, joint
 
 
 class QTRANSettings(QLearningSettings):

@@ -13,9 +13,9 @@ if sys.platform == "win32":
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 
 _MODULES = {
-    "InputError": "rl_service.errors",
-    "TrainingError": "rl_service.errors",
-    "load_policy": "rl_service.saved_policy",
+    "InputError": "rl_service.helpers.errors",
+    "TrainingError": "rl_service.helpers.errors",
+    "load_policy": "rl_service.saved.policy",
     "start_ray": "rl_service.rllib.cluster",
     "algorithm_classes": "rl_service.rllib.algorithms",
 }

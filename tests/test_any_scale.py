@@ -9,14 +9,14 @@ from support import TESTS, build, train
 from test_contract import CASES
 from tiny import small
 
+from rl_service.contract.specs import TeamReward
+from rl_service.contract.trajectory import Trajectory
 from rl_service.envs import EnvMaker
-from rl_service.jobs.plan import make_plan
-from rl_service.policies.method import MethodSettings
+from rl_service.jobs.resolve import make_plan
 from rl_service.policies.networks.layers import MLP, NetworkSettings
 from rl_service.policies.networks.normaliser import LIMIT, Normaliser
-from rl_service.specs import TeamReward
+from rl_service.policies.settings import MethodSettings
 from rl_service.training.rewards import RewardUnits
-from rl_service.trajectory import Trajectory
 
 ONE_TEAM = {"team": {"agents": "*"}}
 PAY = [{"scale": 1e-4}, {"scale": 1e4}, {"offset": 100}]
@@ -146,8 +146,8 @@ class TestRewardUnits:
 def test_copies_come_to_be_evenly_out_of_step_and_only_whole_episodes_are_scored():
     built = build("mappo", "quizzes:Quiz", training={"num_envs": 5, "rollout_length": 33})
     built.training_step()
-    assert sorted(built.env_runner.rollout().match.out.elapsed) == [0, 2, 4, 6, 8]
-    assert set(built.sample.scores[:, built.sample.score_names.index("episode_length")]) == {10}
+    assert sorted(built.env_runner.rollout.match.out.elapsed) == [0, 2, 4, 6, 8]
+    assert set(built.rounds.sample.scores[:, built.rounds.sample.score_names.index("episode_length")]) == {10}
 
 
 def test_layer_norm_is_torchs_and_orthogonal_layers_are_orthogonal():

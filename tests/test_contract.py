@@ -1,4 +1,6 @@
-"""What every algorithm must do, with each kind of action that it takes."""
+"""What every algorithm must do, with each kind of action that it takes. ALGORITHM names one, or a user's own."""
+
+import os
 
 import numpy as np
 import pytest
@@ -7,12 +9,14 @@ from support import build, train
 
 from rl_service import load_policy
 from rl_service.envs import parallel_env
-from rl_service.jobs.plan import make_plan
+from rl_service.jobs.resolve import make_plan
 from rl_service.policies import METHODS, method_class
 from rl_service.policies.actors import Mode
+from rl_service.training.evaluation import Evaluator
 from rl_service.training.randomness import Purpose
 
-CASES = [(name, kind) for name in METHODS for kind in method_class(name).action_kinds]
+NAMES = os.environ.get("ALGORITHM", "").split() or METHODS
+CASES = [(name, kind) for name in NAMES for kind in method_class(name).action_kinds]
 every_algorithm = pytest.mark.parametrize(("algorithm", "kind"), CASES)
 
 QUICK = {
@@ -59,9 +63,9 @@ def test_bootstraps_through_truncation_only(algorithm, kind, terminates):
     settings = quick(algorithm, **no_bonus, **fast, previous_action=False, recurrent=False, noise_latent=True)
     config = actions(kind) | {"steps": 5, "terminates": terminates}
     trained = train(algorithm, "toys:Constant", 2000 if terminates else 6000, env_config=config, training=settings)
-    trained.learner_group.first("report")
+    trained.rounds.learners.first("report")
     trained.training_step()
-    value = trained.learner_group.first("report")["team"]["critic/value"]
+    value = trained.rounds.learners.first("report")["team"]["critic/value"]
     assert 2 < value < 4.2 if terminates else value == pytest.approx(10, abs=0.6)
 
 
@@ -86,7 +90,7 @@ def test_saved_policy_acts_as_it_did_in_training(algorithm, kind):
     trained = train(algorithm, steps=400, training=settings, **task(kind))
     policy = load_policy(trained.save_to_path("checkpoint"))
     env, sent = parallel_env(task(kind)["env"], **task(kind)["env_config"]), []
-    evaluator = trained.plan.stage.evaluator(seed=3)
+    evaluator = Evaluator(trained.plan.stage, seed=3)
     evaluator.play(
         trained.env_runner.actors, 1, Purpose.TEST, Mode.GREEDY, lambda match: sent.append(match.joint_action[0].copy())
     )
@@ -118,7 +122,7 @@ def test_paper_preset_runs(algorithm, kind):
     small = {"replay_size": 2000, "warmup_steps": 0, "batch_size": 4, "num_envs": 2, "rollout_length": 20}
     settings = {key: value for key, value in small.items() if key in method_class(algorithm).Settings.model_fields}
     trained = train(algorithm, steps=20, preset="paper", training=settings | one_update(algorithm), **task(kind))
-    assert trained.learner_group.first("report").popitem()[1]["updates"] > 0
+    assert trained.rounds.learners.first("report").popitem()[1]["updates"] > 0
 
 
 def one_update(algorithm):
@@ -131,7 +135,7 @@ def test_losses_run_on_another_device(algorithm, kind):
     settings = quick(algorithm, recurrent=True, recurrent_posterior=True)
     built = build(algorithm, training=settings, **task(kind))
     built.training_step()
-    (fragment,), (learning,) = built.sample.fragments.values(), built.plan.learning.values()
+    (fragment,), (learning,) = built.rounds.sample.fragments.values(), built.plan.learning.values()
     with torch.device("meta"):
         method = learning.method_class(learning.team.spec, learning.settings)
     method.set_clock(10)
@@ -146,5 +150,5 @@ def test_losses_run_on_another_device(algorithm, kind):
 @every_algorithm
 def test_a_resolved_job_resolves_to_itself(algorithm, kind):
     for preset in ("default", "paper"):
-        job = make_plan({"algorithm": algorithm, "preset": preset, **task(kind)}).job.as_data()
-        assert make_plan(job).job.as_data() == job
+        job = make_plan({"algorithm": algorithm, "preset": preset, **task(kind)}).record
+        assert make_plan(job).record == job

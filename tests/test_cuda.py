@@ -1,14 +1,16 @@
 """The learner on a GPU. These tests are skipped where there is none."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
-from support import build, train
+from support import TESTS, build, train
 from test_contract import ANY_SCALE, actions, every_algorithm, quick, task
 
 from rl_service import load_policy
-from rl_service.errors import InputError
-from rl_service.training.tape import Tape
+from rl_service.helpers.errors import InputError
+from rl_service.training.tape.substitutes import SUBSTITUTES
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 GPU = {"gpus": 1}
@@ -38,12 +40,12 @@ def test_learns_a_small_task(algorithm, kind):
 
 
 @every_algorithm
-def test_graphs_change_no_answer(algorithm, kind, monkeypatch):
-    captured = short_run(algorithm, kind)
+def test_graphs_change_no_answer(algorithm, kind):
+    with patch.dict(SUBSTITUTES, clear=True):  # the actors play on the CPU
+        captured = short_run(algorithm, kind)
     assert all(update.tape.kernels for update in trainer_of(captured)._updates.values())
-    usual = Tape.__call__
-    monkeypatch.setattr("rl_service.training.trainer.CudaTape.__call__", lambda self, *call: usual(Tape(False), *call))
-    np.testing.assert_equal(learner_state(captured), learner_state(short_run(algorithm, kind)))
+    plain = short_run(algorithm, kind, GPU | {"tapes": False})
+    np.testing.assert_equal(learner_state(captured), learner_state(plain))
 
 
 @every_algorithm
@@ -75,13 +77,14 @@ def test_whole_episodes_are_drawn_from_replay_on_the_gpu():
 
 
 @pytest.mark.parametrize("resources", [{"learners": 1, "env_runners": 2, "gpus": 1}, {"learners": 2, "gpus": 0.5}])
-def test_remote_learners_learn_and_agree(resources):
+def test_remote_learners_learn_and_agree(resources, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(TESTS), prepend=":")  # the workers import the toy task
     config = actions("discrete") | {"steps": 4}
     trained = train("mrrc", "toys:Signal", 4000, env_config=config, training=quick("mrrc"), resources=resources)
     try:
         trained.restore_from_path(trained.save_to_path("checkpoint"))
         trained.training_step()
-        weights = trained.learner_group.each("actor_weights")
+        weights = trained.rounds.learners.each("actor_weights")
         np.testing.assert_equal(weights[0], weights[-1])
         assert trained.evaluate(episodes=100)["return_mean"] > 0.8 * 4
     finally:

@@ -11,8 +11,8 @@ from tiny import small, untrained_run
 
 from rl_service import load_policy
 from rl_service.envs import parallel_env
-from rl_service.export import export_onnx
 from rl_service.policies.actors import Mode
+from rl_service.saved.export import export_onnx
 from rl_service.training.match import Match
 
 

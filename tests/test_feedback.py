@@ -65,9 +65,9 @@ def test_luck_is_seldom_taken_for_a_lead():
 def test_the_critics_value_is_in_the_users_units():
     settings = {"gamma": 0.5, "previous_action": False}
     trained = train("mappo", "quizzes:Quiz", 6000, env_config={"scale": 1e4, "offset": 1e6}, training=settings)
-    trained.learner_group.first("report")
+    trained.rounds.learners.first("report")
     trained.training_step()
-    report = trained.learner_group.first("report")["team"]
+    report = trained.rounds.learners.first("report")["team"]
     assert report["critic/realised_return"] == pytest.approx(1.8 * 1.01e6, rel=0.02)
     assert report["critic/value"] == pytest.approx(report["critic/realised_return"], rel=0.002)
 

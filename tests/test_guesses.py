@@ -15,12 +15,12 @@ from tiny import small, small_overrides, untrained_run
 from user_envs import Toy
 
 from rl_service import InputError, load_policy
+from rl_service.contract.observations import reader_for
+from rl_service.contract.spaces import AgentCodec
+from rl_service.contract.specs import TeamReward
 from rl_service.envs import EnvMaker
 from rl_service.jobs.files import load_job, to_yaml
-from rl_service.jobs.plan import make_plan
-from rl_service.observations import reader_for
-from rl_service.spaces import AgentCodec
-from rl_service.specs import TeamReward
+from rl_service.jobs.resolve import make_plan
 
 ARMIES = ("red_0", "red_1", "blue_0", "blue_1")
 
@@ -125,7 +125,7 @@ class TestCopies:
         config = {"plan": {"lengths": [2, 5]}}
         built = build("vdn", lambda plan: Toy(length=plan["lengths"].pop()), env_config=config, training=small("vdn"))
         assert built.evaluate()["episode_length"] == 5
-        assert config == built.plan.job.env_config == {"plan": {"lengths": [2, 5]}}
+        assert config == built.plan.live_record["env_config"] == {"plan": {"lengths": [2, 5]}}
 
 
 def switched(flag=True, typed: bool | None = None, mode="auto", **others):
@@ -135,9 +135,12 @@ def switched(flag=True, typed: bool | None = None, mode="auto", **others):
 class TestBooleans:
     def config(self, *words):
         plan = make_plan(load_job(["algorithm=vdn", *(f"env_config.{word}" for word in words)]) | {"env": switched})
-        Path("job.yaml").write_text(to_yaml(plan.job.as_data()))
-        assert make_plan(load_job(["job.yaml"]) | {"env": switched}).job.env_config == plan.job.env_config
-        return plan.job.env_config
+        Path("job.yaml").write_text(to_yaml(plan.record))
+        assert (
+            make_plan(load_job(["job.yaml"]) | {"env": switched}).live_record["env_config"]
+            == plan.live_record["env_config"]
+        )
+        return plan.live_record["env_config"]
 
     @pytest.mark.parametrize(("word", "meant"), [("no", False), ("Off", False), ("'false'", False), ("yes", True)])
     def test_a_boolean_parameter_gets_a_boolean(self, word, meant):

@@ -13,7 +13,7 @@ from tiny import small_overrides
 
 from rl_service import InputError
 from rl_service.jobs.files import read_job, to_yaml
-from rl_service.jobs.plan import make_plan
+from rl_service.jobs.resolve import make_plan
 from rl_service.runs.directory import RunDirectory
 
 TINY = ("algorithm=vdn", "evaluation.episodes=2", *small_overrides("vdn"))
@@ -50,7 +50,7 @@ class TestScoredTeam:
     def test_it_is_never_an_opponent_that_names_the_jobs_algorithm(self, algorithm):
         job = {"env": "user_envs:Duel", "teams": {"red": {"algorithm": "qmix"}}, "training": {"gamma": 0.123}}
         plan = make_plan(job | {"algorithm": algorithm})
-        assert plan.stage.teams[0].name == make_plan(plan.job.as_data()).stage.teams[0].name == "blue"
+        assert plan.stage.teams[0].name == make_plan(plan.record).stage.teams[0].name == "blue"
         assert plan.learning["blue"].settings.gamma == 0.123 != plan.learning["red"].settings.gamma
 
     def test_a_sweep_that_would_score_two_is_refused(self):

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import build, cli, refusal
 
-from rl_service.errors import InputError
+from rl_service.helpers.errors import InputError
 from rl_service.jobs.files import load_job, parse_yaml, to_yaml
-from rl_service.jobs.plan import make_plan
+from rl_service.jobs.resolve import make_plan
 from rl_service.policies import METHODS
 
 JOB = """\
@@ -27,7 +27,7 @@ BOX = ("algorithm=masac_lv", "env=box_pushing")
 
 
 def resolved(*arguments):
-    return make_plan(load_job(arguments)).job.as_data()
+    return make_plan(load_job(arguments)).record
 
 
 def test_names_and_numbers_are_read_as_written():

@@ -99,7 +99,7 @@ def test_first_minibatch_has_ratio_one(algorithm, continuous, recurrent):
         (update,) = built.learner_group._learner.trainers["team"]._updates.values()
         ratio = update.records["actor/ratio"].values
         torch.testing.assert_close(ratio, torch.ones_like(ratio), atol=1e-4, rtol=0)
-    assert not continuous or built.sample.fragments["team"].action.abs().max() > 1  # stored unclipped
+    assert not continuous or built.rounds.sample.fragments["team"].action.abs().max() > 1  # stored unclipped
 
 
 @pytest.mark.parametrize(("algorithm", "actions"), [("irat", 2), ("irat", None), ("mrrc", 2), ("mrrc_no_mnr", 2)])

@@ -12,8 +12,8 @@ from test_replay import sample
 from torch import distributions
 
 from rl_service.policies.maths import distributions as ours
-from rl_service.policies.method import Sampling
 from rl_service.policies.mrrc import conversion_weights
+from rl_service.policies.settings import Sampling
 
 NOISE = 0.3  # every Gaussian draw, so that both calculations see the same ones
 

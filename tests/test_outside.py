@@ -11,11 +11,11 @@ from support import build, cli, refusal, train
 from tiny import DISCRETE, EVERY_FIT, small, small_overrides
 
 from rl_service import InputError, TrainingError, load_policy
+from rl_service.contract.specs import TeamReward
 from rl_service.envs import EnvMaker
 from rl_service.envs.outside import guard
 from rl_service.envs.outside.sides import random_play
-from rl_service.jobs.plan import make_plan
-from rl_service.specs import TeamReward
+from rl_service.jobs.resolve import make_plan
 from rl_service.training.rollout import Rollout
 
 ONE_TEAM = {"team": {"agents": ["*"]}}  # saves the random play that looks for opponents
@@ -24,7 +24,7 @@ ONE_TEAM = {"team": {"agents": ["*"]}}  # saves the random play that looks for o
 def briefly(algorithm, env, **config):
     """A few updates, which must leave every weight finite."""
     built = train(algorithm, f"user_envs:{env}", 32, env_config=config, training=small(algorithm), teams=ONE_TEAM)
-    report = built.learner_group.first("report")
+    report = built.rounds.learners.first("report")
     assert "loss" in str(report)
     assert "nan" not in str(report) and all(p.isfinite().all() for p in built.env_runner.actors["team"].parameters())
     return built
@@ -80,7 +80,7 @@ def test_an_absent_agents_policy_gets_no_gradient(algorithm, continuous):
     settings = small(algorithm, share_weights=False)
     plan = make_plan({"algorithm": algorithm, "env": never_joins, "training": settings, "teams": ONE_TEAM})
     method, stage = plan.learning["team"].build(0), plan.stage
-    rollout = Rollout(stage.make_env, stage.teams, {"team": method.actor}, ["team"], 2, np.random.SeedSequence(0))
+    rollout = Rollout(stage, {"team": method.actor}, ["team"], 2, np.random.SeedSequence(0))
     batch = rollout.sample(8).fragments["team"]
     if hasattr(method.settings, "epochs"):
         with torch.no_grad():

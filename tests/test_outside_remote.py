@@ -21,7 +21,7 @@ for env in ("envs.own:make", "mine-v0"):
     config = VDNConfig().environment(env).training(**small("vdn")).env_runners(num_env_runners=1)
     algorithm = config.build_algo()
     algorithm.training_step()
-    print("return", algorithm.sample.scores[0, 0])
+    print("return", algorithm.rounds.sample.scores[0, 0])
     algorithm.stop()
 """
 

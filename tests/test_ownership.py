@@ -15,7 +15,7 @@ from support import cli, contents, refusal, succeeds
 from test_reports import report, write_sweep
 from tiny import small_overrides
 
-from rl_service.files import digest
+from rl_service.helpers.files import digest
 from rl_service.reports import write_report
 
 TRAIN = (

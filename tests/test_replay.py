@@ -4,9 +4,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rl_service.policies.method import Sampling
+from rl_service.contract.trajectory import Trajectory
+from rl_service.policies.settings import Sampling
 from rl_service.training.replay import Replay
-from rl_service.trajectory import Trajectory
 
 COPIES = 3
 

@@ -13,10 +13,10 @@ import pytest
 from support import cli, contents, launch, mlflow_runs, refusal, succeeds, wait_for
 
 from rl_service import load_policy
-from rl_service.checkpoint import read_checkpoint
 from rl_service.jobs.files import read_job
 from rl_service.runs import tracking
 from rl_service.runs.store import open_store
+from rl_service.saved.checkpoint import read_checkpoint
 
 SMALL = ("training.num_envs=16", "training.batch_size=8", "training.warmup_steps=200", "evaluation.episodes=4")
 LV = ("train", "algorithm=masac_lv", "env=box_pushing", "env_config.episode_limit=20", *SMALL)
@@ -191,7 +191,7 @@ def test_metrics_reach_a_server_that_comes_back_once_each(monkeypatch):
     monkeypatch.setattr(tracking, "open_store", lambda uri: (client, experiment))
     monkeypatch.setattr(tracking, "SYNC_SECONDS", 0.01)
     tracker = tracking.Tracker(
-        uri, tracking.Record("id", "name", {"odd [key]": 1}, {}, {"directory": "here"}, lambda: rows)
+        uri, tracking.TrackedRun("id", "name", {"odd [key]": 1}, {}, {"directory": "here"}, lambda: rows)
     )
     for step in range(1, 4):
         rows.append({"env_steps": step})
@@ -221,7 +221,7 @@ def test_a_local_run_starts_no_process_and_opens_no_socket():
 def test_a_policy_loads_without_ray_mlflow_or_pickle():
     succeeds(*LV, "steps=100", "--out", "run")
     program = (
-        "import sys, numpy, rl_service.saved_policy\n"
+        "import sys, numpy, rl_service.saved.policy\n"
         "sys.addaudithook(lambda event, args: event == 'pickle.find_class' and print(args))\n"
         "policy = rl_service.load_policy('run')\n"
         "print(list(policy.act(dict.fromkeys(policy.agents, numpy.zeros(23)), {})), {'ray', 'mlflow'} & {*sys.modules})"

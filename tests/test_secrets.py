@@ -10,7 +10,7 @@ from s3_stand_in import s3
 from support import cli, mlflow_runs, refusal
 from tiny import small_overrides
 
-from rl_service.uris import shown
+from rl_service.helpers.uris import shown
 
 JOB = ("algorithm=vdn", "env=user_envs:Toy", "steps=16", "evaluation.episodes=1", *small_overrides("vdn"))
 PLACES = [

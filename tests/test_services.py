@@ -16,10 +16,10 @@ from support import cli, launch, mlflow_runs, refusal, succeeds, wait_for
 from tiny import small_overrides
 
 from rl_service import InputError, TrainingError
-from rl_service.jobs import memory
+from rl_service.helpers import memory
 from rl_service.runs import lease, locations
-from rl_service.runs.place import claimed
-from rl_service.runs.tracking import Record
+from rl_service.runs.tracking import TrackedRun
+from rl_service.runs.workspace import claimed
 from rl_service.sweeps.tracking import Family
 
 TRAIN = ("train", "algorithm=vdn", "env=user_envs:Toy", "evaluation.episodes=1", *small_overrides("vdn"))
@@ -66,7 +66,7 @@ def test_a_ray_job_tracks_to_a_database_only_if_artifacts_have_a_home(artifacts,
 
 
 def test_only_the_drivers_machine_writes_to_sqlite():
-    entry, parent = {"setting": {}, "label": "", "role": "", "path": "", "seed": 0}, Record("", "", {}, {}, {})
+    entry, parent = {"setting": {}, "label": "", "role": "", "path": "", "seed": 0}, TrackedRun("", "", {}, {}, {})
     for uri, host, used in (
         ("sqlite:///a.db", socket.gethostname(), True),
         ("sqlite:///a.db", "far", False),

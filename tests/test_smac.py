@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing, suppress
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -16,13 +17,14 @@ import smac_stand_in
 from support import TESTS, refusal, train
 
 from rl_service.envs import EnvMaker, parallel_env
-from rl_service.errors import InputError, TrainingError
+from rl_service.helpers.errors import InputError, TrainingError
+from rl_service.jobs.schema import Job
+from rl_service.jobs.stage import set_stage
 from rl_service.policies.actors import Mode
 from rl_service.training.evaluation import Evaluator
 from rl_service.training.randomness import Purpose
 from rl_service.training.rollout import Rollout
 from rl_service.training.scripts import ScriptedActor
-from rl_service.training.teams import arrange_teams
 
 NOTHING, STOP, MOVE, FIRST, SECOND = 0, 1, 2, 6, 7
 POINT = 20 / 280  # the best return is 20, for 60 health, two kills at 10 and a win at 200
@@ -137,9 +139,8 @@ def test_a_fresh_game_takes_over(env, game, mishap):
 
 
 def attackers():
-    make_env = EnvMaker("smac")
-    teams = arrange_teams(make_env(1, 0).spec, {})
-    return make_env, teams, {"team": ScriptedActor(teams[0].spec, attack)}
+    stage = replace(set_stage(Job(algorithm="qmix", env="smac")), evaluation_copies=1)
+    return stage, {"team": ScriptedActor(stage.teams[0].spec, attack)}
 
 
 def test_a_crash_is_not_learned_from(game):
@@ -160,8 +161,8 @@ def test_a_crash_is_not_scored(game):
         if match.out.elapsed[0] == 2 and len(launches(game)) == 1:
             (game / "crash").touch()
 
-    make_env, teams, actors = attackers()
-    scores = Evaluator(make_env, teams, 1, 0).play(actors, 2, Purpose.TEST, Mode.GREEDY, crash_once).means
+    stage, actors = attackers()
+    scores = Evaluator(stage, 0).play(actors, 2, Purpose.TEST, Mode.GREEDY, crash_once).means
     assert scores == pytest.approx({"return_mean": 20, "episode_length": 4, "win_rate": 1})
     assert len(launches(game)) == 2
 

@@ -8,7 +8,7 @@ from pettingzoo.test import parallel_api_test, parallel_seed_test
 from support import TESTS
 
 from rl_service.envs import EnvMaker, parallel_env
-from rl_service.errors import InputError
+from rl_service.helpers.errors import InputError
 
 SCRIPTS = runpy.run_path(TESTS.parent / "benchmarks/smax_scripts.py")["SCRIPTS"]
 NORTH, EAST, SOUTH, WEST, STOP, ATTACK = range(6)

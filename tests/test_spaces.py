@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from rl_service import InputError
-from rl_service.spaces import AgentCodec
+from rl_service.contract.spaces import AgentCodec
 
 VECTOR, THREE = spaces.Box(-1, 1, (2,)), spaces.Discrete(3)
 SPACES = st.recursive(

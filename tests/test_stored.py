@@ -16,9 +16,9 @@ from support import TESTS, cli
 
 from rl_service import load_policy
 from rl_service.envs import TASKS
-from rl_service.files import FORMAT
+from rl_service.helpers.files import FORMAT
 from rl_service.jobs.files import flattened, read_job
-from rl_service.saved_policy import fingerprint
+from rl_service.saved.policy import fingerprint
 
 every_run = pytest.mark.parametrize("run", ["masac_lv", "mrrc", "qmix", "mappo"])
 

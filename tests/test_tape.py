@@ -1,34 +1,45 @@
 """A tape must do what its procedure would have done."""
 
+import random
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import train
 from test_contract import ANY_SCALE, every_algorithm, quick, task
+from torch import nn
 
+from rl_service.policies.networks.layers import MLP
 from rl_service.policies.qmix import QMIX
 from rl_service.training import trainer
+from rl_service.training.optimiser import Share
+from rl_service.training.randomness import CPU
 from rl_service.training.tape import Tape, substitutes
 
 
-def learner_state(algorithm, kind):
+def updates_of(built):
+    return [update for each in built.learner_group._learner.trainers.values() for update in each._updates.values()]
+
+
+def learner_state(algorithm, kind, tapes=True):
     moving = {"recurrent": True, "final_entropy": 0.1, "optimism": 0.8, "latent_every": 2, "target_every": 2}
     settings = quick(algorithm, num_envs=8, warmup_steps=96, **moving, **ANY_SCALE)
-    return train(algorithm, steps=256, training=settings, **task(kind)).get_state()["learner"].popitem()[1]
+    trained = train(algorithm, steps=256, training=settings, resources={"tapes": tapes}, **task(kind))
+    assert tapes or not any(update.tape.kernels for update in updates_of(trained))
+    return trained.get_state()["learner"].popitem()[1]
 
 
 @every_algorithm
-def test_training_from_tapes_equals_training_without(algorithm, kind, monkeypatch):
+def test_training_from_tapes_equals_training_without(algorithm, kind):
     """Schedules, running statistics and targets all move between updates. NumPy's rounding is taken away."""
     with patch.dict(substitutes.SUBSTITUTES, clear=True):
         taped = learner_state(algorithm, kind)
-    monkeypatch.setattr(Tape, "__call__", lambda self, procedure, *arguments: procedure(*arguments))
     assert taped["updates"] > 3
-    np.testing.assert_equal(taped, learner_state(algorithm, kind))
+    np.testing.assert_equal(taped, learner_state(algorithm, kind, tapes=False))
 
 
 def test_episodes_of_many_lengths_learn_the_same_however_few_tapes_are_kept(monkeypatch):
@@ -36,8 +47,7 @@ def test_episodes_of_many_lengths_learn_the_same_however_few_tapes_are_kept(monk
         settings = quick("qmix", whole_episodes=True, recurrent=True, batch_size=2, num_envs=8)
         job = task("discrete") | {"env_config": {"predators": 8, "prey": 1, "size": 4, "episode_limit": 12}}
         built = train("qmix", steps=900, training=settings, **job)
-        (own,) = built.learner_group._learner.trainers.values()
-        return own.get_state()["weights"], len(own._updates)
+        return built.get_weights(), len(updates_of(built))
 
     with_many, tapes = weights()
     monkeypatch.setattr(trainer, "UPDATES_KEPT", 1)
@@ -63,47 +73,154 @@ STEPS = {
 }
 
 
-@given(st.lists(st.tuples(st.sampled_from(list(STEPS)), st.integers(0, 3), st.integers(0, 3)), min_size=1, max_size=14))
+class Declared(nn.Module):
+    repeatable = True
+
+
+class BuiltIn(nn.Module):
+    __module__ = "rl_service.policies.qmix"
+
+
+FAULTS = {  # each would go stale, or be wrong, if it were simply repeated
+    "tolist": lambda a, b: a * b.tolist()[0][0][0],
+    "numpy": lambda a, b: a * float(b.detach().numpy().sum()),
+    "numpy branch": lambda a, b: a if np.asarray(b)[0, 0, 0] > 0.6 else b,
+    "item": lambda a, b: a * b.sum().item(),
+    "generator": lambda a, b: a + torch.randn(a.shape, generator=torch.Generator().manual_seed(1)),
+    "numpy's draw": lambda a, b: a * (2 if np.random.random() < 0.1 else 1),
+    "python's draw": lambda a, b: a * (2 if random.random() < 0.1 else 1),
+    "sort": lambda a, b: a.sort(-1).values.cumsum(1) / 4,
+    "dropout": lambda a, b: nn.functional.dropout(a, 0.3),
+    "layer norm": lambda a, b: nn.functional.layer_norm(a, (4,)),
+}
+
+
+def programs(steps):
+    return st.lists(
+        st.tuples(st.sampled_from(list(steps)), st.integers(0, 3), st.integers(0, 3)), min_size=1, max_size=14
+    )
+
+
+def outputs(program, tape, calls=8):
+    for seed in (torch.manual_seed, np.random.seed, random.seed):
+        seed(0)
+    given, total = torch.empty(2, 4, 4), torch.zeros(2, 4, 4)
+
+    def procedure():
+        values = [given, given.tanh()]
+        for name, *back in program:
+            values.append((STEPS | FAULTS)[name](*(values[-1 - steps % len(values)] for steps in back)))
+        total.add_(values[-1] + values[len(values) // 2])
+
+    for _ in range(calls):
+        given.uniform_(-1, 1)
+        tape(procedure)
+    return given, total
+
+
+@given(programs(STEPS))
 def test_any_chain_of_operations_repeats(program):
-    def outputs(tape):
-        torch.manual_seed(0)
-        given, total = torch.empty(2, 4, 4), torch.zeros(2, 4, 4)
-
-        def procedure():
-            values = [given, given.tanh()]
-            for name, *back in program:
-                values.append(STEPS[name](*(values[-1 - steps % len(values)] for steps in back)))
-            total.add_(values[-1] + values[len(values) // 2])
-
-        for _ in range(3):
-            given.uniform_(-1, 1)
-            tape(procedure)
-        return given, total
-
-    torch.testing.assert_close(outputs(Tape()), outputs(Tape(enabled=False)), rtol=1e-4, atol=1e-4)
+    """Built-in classes use NumPy's kernels, which round differently."""
+    taped = outputs(program, tape := Tape(BuiltIn()), 3)
+    assert tape.kernels
+    torch.testing.assert_close(taped, outputs(program, Tape(BuiltIn(), enabled=False), 3), rtol=1e-4, atol=1e-4)
 
 
-def test_python_runs_once_unless_it_reads_a_value():
-    value, runs = torch.zeros(()), []
-    for procedure, expected in ((lambda: value.add_(1), 1), (lambda: value.add_(1 if value < 4 else 10), 3)):
-        runs.clear()
-        tape = Tape()
-        for _ in range(3):
-            tape(lambda procedure=procedure: runs.append(procedure()))
-        assert len(runs) == expected
-    assert value == 24
+@settings(max_examples=150)
+@given(programs(STEPS) | programs(STEPS | FAULTS))
+def test_a_users_program_gives_the_bits_of_plain_torch(program):
+    taped, plain = (outputs(program, Tape(Declared(), enabled)) for enabled in (True, False))
+    torch.testing.assert_close(taped, plain, rtol=0, atol=0, equal_nan=True)
 
 
-@pytest.mark.parametrize(("declared", "calls"), [({}, 4), ({"repeatable": True}, 1)])
-def test_a_method_from_outside_is_taped_only_if_it_says_so(declared, calls):
-    seen = []
+@pytest.mark.parametrize("fault", FAULTS)
+def test_each_fault_alone_gives_them_too(fault):
+    taped, plain = (outputs([(fault, 0, 1)], Tape(Declared(), enabled), 30) for enabled in (True, False))
+    assert taped[1].equal(plain[1])
+
+
+def test_an_index_out_of_range_raises():
+    values, index, out, tape = torch.arange(4.0), torch.tensor([1]), torch.zeros(1), Tape(Declared())
+    for _ in range(4):
+        tape(lambda: out.copy_(values.index_select(0, index)))
+    assert tape.kernels
+    index.fill_(4)
+    with pytest.raises((IndexError, RuntimeError), match="out of"):
+        tape(None)
+
+
+class Mine(QMIX):
+    """Subclasses weigh the loss in ways that a tape cannot see."""
+
+    def __init__(self, spec, settings):
+        super().__init__(spec, settings)
+        self.register_buffer("weight", torch.ones(()))
+        self.calls, self.share, self.seen, self.rng = 0, 1.0, [], np.random.default_rng(0)
+        self.generator, self.lstm, self.norm = torch.Generator().manual_seed(0), nn.LSTM(1, 2), nn.BatchNorm1d(1)
+
+    def phases(self):
+        return [replace(phase, trains=[*phase.trains, self.lstm]) for phase in super().phases()]
 
     def critic_loss(self, batch):
-        seen.append(batch)
-        return QMIX.critic_loss(self, batch)
+        return super().critic_loss(batch) * self.weigh(batch)
 
-    method = type("Mine", (QMIX,), {"critic_loss": critic_loss, "__module__": __name__, **declared})
+
+def rebinding(self, batch):
+    self.weight = self.weight * 0.9
+    return self.weight
+
+
+def counting(self, batch):
+    self.calls += 1
+    return 1.0 if self.calls < 6 else 0.1
+
+
+def appending(self, batch):
+    self.seen.append(None)
+    return 1.0 if len(self.seen) < 6 else 0.1
+
+
+def late_clock(self, env_steps):
+    QMIX.set_clock(self, env_steps)
+    if env_steps > 400:
+        self.share = 0.1
+
+
+@pytest.mark.parametrize(
+    ("members", "taped"),
+    [
+        ({"weigh": lambda self, batch: self.weight.mul_(0.9).clone()}, True),
+        ({"weigh": lambda self, batch: self.weight, "repeatable": False}, False),
+        ({"weigh": lambda self, batch: 1 + batch.valid.float().mean().tolist()}, False),
+        ({"weigh": lambda self, batch: 1 + float(batch.valid.numpy().mean())}, False),
+        ({"weigh": lambda self, batch: torch.rand((), generator=self.generator)}, False),
+        ({"weigh": lambda self, batch: 1 + (self.rng.random() < 0.2)}, False),
+        ({"weigh": lambda self, batch: self.lstm(batch.team_reward[..., None])[0].mean().exp()}, None),
+        ({"weigh": lambda self, batch: self.norm(batch.team_reward.view(-1, 1)).mean().exp()}, False),
+        ({"weigh": rebinding}, False),
+        ({"weigh": counting}, False),
+        ({"weigh": appending}, False),
+        ({"weigh": lambda self, batch: self.share, "set_clock": late_clock}, False),
+        ({"weigh": rebinding, "repeatable": False, "__module__": "rl_service.policies.brand_new"}, False),
+    ],
+)
+def test_a_users_method_learns_as_in_plain_torch(members, taped):
     built = train("qmix", steps=128, training=quick("qmix"), **task("discrete"))
-    own = trainer.Trainer(method(built.get_module().method.spec, built.plan.settings), seed=0)
-    own.learn(*built.sample.fragments.values(), env_steps=128 + 4 * 32)
-    assert (own.updates, len(seen)) == (4, calls)
+    kind = type("Faulty", (Mine,), {"repeatable": True, "__module__": __name__} | members)
+
+    def trained(tapes):
+        method = replace(built.plan.scored, method_class=kind).build(seed=0)
+        made = trainer.Trainer(method, 0, False, CPU, Share(), tapes)
+        for env_steps in (256, 384, 512):
+            made.learn(*built.rounds.sample.fragments.values(), env_steps)
+        return made.get_state(), any(update.tape.kernels for update in made._updates.values())
+
+    (state, has_kernels), (plain, _) = trained(True), trained(False)
+    assert state["updates"] == 12 and taped in (None, has_kernels)
+    np.testing.assert_equal(state, plain)
+
+
+def test_networks_take_other_weights_in_a_functional_call():
+    network, inputs = MLP([3], 4, 2), torch.randn(1, 5, 3)
+    other = MLP([3], 4, 2)
+    assert torch.func.functional_call(network, dict(other.named_parameters()), (inputs,)).equal(other(inputs))

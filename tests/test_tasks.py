@@ -1,16 +1,19 @@
 """The built-in tasks: their rules, their ceilings, and PettingZoo's own checks."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from mpe2 import simple_spread_v4
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 from rl_service.envs import EnvMaker, parallel_env
-from rl_service.errors import InputError
+from rl_service.helpers.errors import InputError
+from rl_service.jobs.schema import Job
+from rl_service.jobs.stage import set_stage
 from rl_service.training.evaluation import Evaluator
 from rl_service.training.randomness import Purpose
 from rl_service.training.scripts import scripted_actor
-from rl_service.training.teams import arrange_teams
 
 VARIANTS = [
     ("box_pushing", {"target_probs": [0.2, 0.2, 0.2, 0.4]}),
@@ -26,10 +29,10 @@ STAY, CATCH = 4, 5
 
 
 def play(task, script, episodes=400, **config):
-    make_env = EnvMaker(task, config)
-    (team,) = arrange_teams(make_env(1, 0).spec, {})
+    stage = replace(set_stage(Job(algorithm="mappo", env=task, env_config=config)), evaluation_copies=episodes)
+    (team,) = stage.teams
     actors = {team.name: scripted_actor(team.spec, script, "script")}
-    return Evaluator(make_env, [team], episodes, seed=0)(actors, episodes, Purpose.TEST)
+    return Evaluator(stage, seed=0)(actors, episodes, Purpose.TEST)
 
 
 def started(task, copies=1, **config):

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from rl_service.files import FINAL
-from rl_service.jobs.plan import make_plan
+from rl_service.helpers.files import FINAL
+from rl_service.jobs.resolve import make_plan
 from rl_service.policies import METHODS, method_class
 from rl_service.runs.directory import RunDirectory
-from rl_service.saved_policy import Policy
+from rl_service.saved.policy import Policy
 
 SMALL = {
     "num_envs": 2,
@@ -42,7 +42,7 @@ def untrained_run(algorithm, env, path="run", **job):
     requested = {"algorithm": algorithm, "env": env, "evaluation": {"episodes": 2}} | job
     plan, path = make_plan(requested), Path(path)
     path.mkdir()
-    RunDirectory(path).begin(requested, plan.job.as_data(), plan.fingerprint)
+    RunDirectory(path).begin(requested, plan.record, plan.fingerprint)
     actors = {team: learning.build(0).actor for team, learning in plan.learning.items()}
     Policy(actors, {"algorithm": algorithm, "team_reward": "mean"}).save(path / FINAL)
     return path

@@ -3,8 +3,8 @@
 import numpy as np
 from gymnasium import spaces
 
+from rl_service.contract.specs import EnvSpec
 from rl_service.envs import BatchedEnv
-from rl_service.specs import EnvSpec
 
 
 class Toy(BatchedEnv):

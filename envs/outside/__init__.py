@@ -15,7 +15,7 @@ from rl_service.envs.outside.copies import check_independent
 from rl_service.envs.outside.guard import Guarded, building
 from rl_service.envs.outside.lookup import Factory, find_factory
 from rl_service.envs.outside.sides import Teams, declared_teams, divide_agents
-from rl_service.errors import InputError
+from rl_service.helpers.errors import InputError
 
 if TYPE_CHECKING:
     from rl_service.envs import EnvMaker

@@ -10,13 +10,13 @@ import numpy as np
 from gymnasium import spaces
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
+from rl_service.contract.observations import Reader, reader_for
+from rl_service.contract.specs import EnvSpec, TeamReward
 from rl_service.envs.batched import BatchedEnv, Seed
 from rl_service.envs.outside.conversion import as_parallel
 from rl_service.envs.outside.guard import described, fault
 from rl_service.envs.outside.infos import InfoLedger
-from rl_service.errors import InputError
-from rl_service.observations import Reader, reader_for
-from rl_service.specs import EnvSpec, TeamReward
+from rl_service.helpers.errors import InputError
 
 NAMES_SHOWN = 6
 

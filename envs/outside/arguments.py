@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from rl_service.envs.outside.lookup import Factory
-from rl_service.errors import InputError
-from rl_service.settings import Word
+from rl_service.helpers.errors import InputError
+from rl_service.helpers.settings import Word
 
 
 def own_copy(value: Any) -> Any:

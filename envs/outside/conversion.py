@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rl_service.errors import InputError
+from rl_service.helpers.errors import InputError
 
 SCALARS = (int, float, np.generic)
 
@@ -34,11 +34,11 @@ class TupleEnv:
     """A Gymnasium environment whose spaces, observations and actions have one entry per agent."""
 
     def __init__(self, env: Any) -> None:
-        own = env.observation_space, env.action_space
-        if not all(isinstance(space, spaces.Tuple | list | tuple) for space in own) or len(own[0]) != len(own[1]):
+        both = env.observation_space, env.action_space
+        if not all(isinstance(space, spaces.Tuple | list | tuple) for space in both) or len(both[0]) != len(both[1]):
             raise InputError(
                 "env: a Gymnasium environment needs Tuple spaces with one entry per agent, but this one has "
-                f"{type(own[0]).__name__} observations and {type(own[1]).__name__} actions"
+                f"{type(both[0]).__name__} observations and {type(both[1]).__name__} actions"
             )
         self.env, self.render, self.close = env, env.render, env.close
         self.metadata, self.unwrapped = getattr(env, "metadata", {}), getattr(env, "unwrapped", env)

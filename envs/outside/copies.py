@@ -10,7 +10,7 @@ import numpy as np
 from rl_service.envs.batched import Step
 from rl_service.envs.outside.adapter import Adapter
 from rl_service.envs.outside.sides import random_play
-from rl_service.errors import InputError
+from rl_service.helpers.errors import InputError
 
 PROBE_STEPS, PROBE_SECONDS = 30, 0.25
 TURNS = 20  # an environment that ignores its seed can differ by chance

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rl_service.envs.batched import BatchedEnv, Step
-from rl_service.errors import InputError, TrainingError
+from rl_service.helpers.errors import InputError, TrainingError
 
 ENDLESS = 10_000  # steps after which an episode with no stated limit is taken never to end
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import gymnasium
 
-from rl_service.errors import InputError, suggestion
-from rl_service.names import import_object
+from rl_service.helpers.errors import InputError, suggestion
+from rl_service.helpers.names import import_object
 
 Factory = Callable[..., Any]
 
@@ -34,7 +34,7 @@ def find_factory(env: Any, built_in: Iterable[str]) -> Factory:
         return _registered(name, built_in)
     imported = import_object(f"{module}:", "env")
     if not hasattr(imported, name.partition(".")[0]):
-        return _registered(name, [own for own, value in vars(imported).items() if callable(value)])
+        return _registered(name, [attribute for attribute, value in vars(imported).items() if callable(value)])
     found = import_object(env, "env")
     if isinstance(found, ModuleType):  # such as mpe2:simple_spread_v4
         found = getattr(found, "parallel_env", found)

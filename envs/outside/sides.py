@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from rl_service.contract.specs import match_agents
 from rl_service.envs.batched import BatchedEnv, Step
-from rl_service.errors import InputError, TrainingError
-from rl_service.specs import match_agents
+from rl_service.helpers.errors import InputError, TrainingError
 
 PROBE_STEPS, PROBE_SECONDS = 1000, 3.0
 SHARED_REWARDS = 20  # after this many steps that paid everyone alike, and no others, the agents are one team
@@ -45,7 +45,7 @@ def declared_teams(metadata: Mapping[str, Any]) -> Teams:
     if str(metadata.get("name")).startswith(COOPERATIVE):
         return {"team": ["*"]}
     return {
-        name: [own] if isinstance(own, str) else [*map(str, own)] for name, own in metadata.get("teams", {}).items()
+        name: [who] if isinstance(who, str) else [*map(str, who)] for name, who in metadata.get("teams", {}).items()
     }
 
 
@@ -54,19 +54,19 @@ def divide_agents(env: BatchedEnv, wanted: Teams, declared: Teams) -> dict[str, 
     agents = env.spec.everyone.agents
     teams = {name: match_agents(name, patterns, agents) for name, patterns in wanted.items() if patterns}
     rest = [agent for agent in agents if not any(agent in team for team in teams.values())]
-    sides = {name: [a for a in match_agents(name, own, agents) if a in rest] for name, own in declared.items()}
+    sides = {name: [a for a in match_agents(name, members, agents) if a in rest] for name, members in declared.items()}
     if unplaced := [agent for agent in rest if not any(agent in side for side in sides.values())]:
         sides = _sides(env, unplaced) | sides
     for name in wanted:
         if name not in teams and name not in sides and (namesakes := [a for a in rest if name in (a, _role(a))]):
             teams[name] = namesakes
-            sides = {side: [agent for agent in own if agent not in namesakes] for side, own in sides.items()}
-    for name, own in sides.items():
-        if own:
+            sides = {side: [agent for agent in members if agent not in namesakes] for side, members in sides.items()}
+    for name, members in sides.items():
+        if members:
             if teams:
-                name = _commonest_role(own) if name == "team" else name
-            if teams.setdefault(name, own) is not own:
-                raise InputError(f"teams: agent '{own[0]}' is in no team")
+                name = _commonest_role(members) if name == "team" else name
+            if teams.setdefault(name, members) is not members:
+                raise InputError(f"teams: agent '{members[0]}' is in no team")
     return teams
 
 
@@ -87,9 +87,9 @@ def _sides(env: BatchedEnv, agents: Sequence[str]) -> dict[str, list[str]]:
         roles.setdefault(_role(agent), []).append(agent)
     rewards = RandomRewards(env)
     groups: list[list[str]] = []
-    for own in roles.values():
-        rivals = any(rewards.correlation([a], [b]) < OPPOSED_NAMESAKES for a, b in combinations(own[:8], 2))
-        groups += [[agent] for agent in own] if rivals else [own]
+    for members in roles.values():
+        rivals = any(rewards.correlation([a], [b]) < OPPOSED_NAMESAKES for a, b in combinations(members[:8], 2))
+        groups += [[agent] for agent in members] if rivals else [members]
 
     def allied(first: list[str], second: list[str]) -> bool:
         if _named_as_sides(env, first, second):
@@ -123,7 +123,7 @@ def _named_as_sides(env: BatchedEnv, first: Sequence[str], second: Sequence[str]
     names = {_commonest_role(first), _commonest_role(second)}
     if len(names) == 1 or not (first[0][-1:].isdigit() and second[0][-1:].isdigit()):
         return False
-    ours, theirs = (env.spec.everyone.codecs[own[0]] for own in (first, second))
+    ours, theirs = (env.spec.everyone.codecs[side[0]] for side in (first, second))
     alike = (ours.observation_space, ours.action_space) == (theirs.observation_space, theirs.action_space)
     return (alike and max(len(first), len(second)) > 1) or all(SIDE_NAMES.fullmatch(name.lower()) for name in names)
 
@@ -150,7 +150,7 @@ class RandomRewards:
 
     def _means(self, *groups: Sequence[str]) -> np.ndarray:
         """[groups, steps], of the steps that all acted in."""
-        means = np.ma.stack([np.ma.masked_invalid([self.by_agent[a] for a in own]).mean(0) for own in groups])
+        means = np.ma.stack([np.ma.masked_invalid([self.by_agent[a] for a in group]).mean(0) for group in groups])
         return np.ma.compress_cols(means)
 
     def correlation(self, first: Sequence[str], second: Sequence[str]) -> float:
@@ -172,4 +172,4 @@ class RandomRewards:
         episodes = np.diff(steps.cumsum(1)[:, [0, *self.ends]])
         samples = [steps[:, 1:]] * (steps.shape[1] > MIN_STEPS) + [episodes] * (len(self.ends) >= MIN_OUTCOMES)
         noise = (1e-6 * np.abs(steps).max()) ** 2
-        return any(own.sum(0).var() + noise < CANCELLED * own.var(1).sum() for own in samples)
+        return any(rewards.sum(0).var() + noise < CANCELLED * rewards.var(1).sum() for rewards in samples)

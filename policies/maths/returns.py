@@ -44,7 +44,9 @@ def standardised(values: Tensor, mask: Tensor) -> Tensor:
 
 def explained_variance(error: Tensor, target: Tensor, mask: Tensor) -> Tensor:
     """1 for a perfect estimate of `target`, and 0 for one that is no better than a constant."""
-    unexplained, whole = (masked_mean((own - masked_mean(own, mask)).square(), mask) for own in (error, target))
+    unexplained, whole = (
+        masked_mean((values - masked_mean(values, mask)).square(), mask) for values in (error, target)
+    )
     return 1 - (unexplained + 1e-20) / (whole + 1e-20)
 
 

@@ -2,11 +2,11 @@
 
 from torch import Tensor, nn
 
+from rl_service.contract.specs import TeamSpec
+from rl_service.contract.trajectory import Trajectory
+from rl_service.helpers.settings import setting
 from rl_service.policies.networks.layers import NetworkSettings
 from rl_service.policies.networks.recurrent import Carry, Network
-from rl_service.settings import setting
-from rl_service.specs import TeamSpec
-from rl_service.trajectory import Trajectory
 
 
 class ActorSettings(NetworkSettings):

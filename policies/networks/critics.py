@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rl_service.contract.specs import TeamSpec
+from rl_service.contract.trajectory import Trajectory, joint, own_first
+from rl_service.helpers.settings import Settings, setting
 from rl_service.policies.maths.returns import masked_mean
 from rl_service.policies.networks.layers import MLP
-from rl_service.settings import Settings, setting
-from rl_service.specs import TeamSpec
-from rl_service.trajectory import Trajectory, joint, own_first
 
 
 class CriticSettings(Settings):

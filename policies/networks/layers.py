@@ -10,7 +10,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from rl_service.settings import Settings, setting
+from rl_service.helpers.settings import Settings, setting
 
 RELU_GAIN, OUTPUT_GAIN = 2**0.5, 0.01  # of orthogonal weights
 
@@ -45,19 +45,24 @@ class Linear(nn.Module):
 
     def __init__(self, inputs: Sequence[int], outputs: int, weight_sets: int, bias_sets: int) -> None:
         super().__init__()
-        self.weights = [uniform(weight_sets, outputs, size, fan_in=sum(inputs)) for size in inputs]
-        for index, weight in enumerate(self.weights):  # a ParameterList takes longer to index than a layer to run
-            self.register_parameter(f"weight_{index}", weight)
+        self.names = [f"weight_{index}" for index in range(len(inputs))]
+        for name, size in zip(self.names, inputs, strict=True):
+            self.register_parameter(name, uniform(weight_sets, outputs, size, fan_in=sum(inputs)))
         self.bias = uniform(bias_sets, outputs, 1, fan_in=sum(inputs))
+
+    @property
+    def weights(self) -> list[Any]:
+        """A ParameterList takes longer to index than a layer to run."""
+        return [self._parameters[name] for name in self.names]
 
     @torch.no_grad()
     def make_orthogonal(self, gain: float) -> None:
         """Biases stay random, if no larger than the weights: with none, LayerNorm would hide an input's size."""
         sizes = [weight.shape[-1] for weight in self.weights]
-        for own in zip(*self.weights, strict=True):
+        for one_set in zip(*self.weights, strict=True):
             # In float64, so that learners on unlike processors round to the same weights.
-            whole = nn.init.orthogonal_(torch.empty(len(own[0]), sum(sizes), dtype=torch.float64), gain)
-            torch._foreach_copy_(own, whole.split(sizes, 1))
+            whole = nn.init.orthogonal_(torch.empty(len(one_set[0]), sum(sizes), dtype=torch.float64), gain)
+            torch._foreach_copy_(one_set, whole.split(sizes, 1))
         self.bias.mul_(min(gain, 1))
 
     def forward(self, *inputs: Tensor) -> Tensor:

@@ -3,9 +3,9 @@
 from torch import Tensor, nn
 from torch.nn.functional import elu
 
+from rl_service.contract.specs import TeamSpec
+from rl_service.helpers.settings import setting
 from rl_service.policies.networks.layers import MLP, NetworkSettings
-from rl_service.settings import setting
-from rl_service.specs import TeamSpec
 
 
 class HypernetworkSettings(NetworkSettings):

@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rl_service.contract.specs import TeamSpec
+from rl_service.contract.trajectory import Trajectory
 from rl_service.policies.maths.distributions import Categorical, Gaussian
 from rl_service.policies.networks.agent import AgentNetwork, HistorySettings
 from rl_service.policies.networks.recurrent import Carry
-from rl_service.specs import TeamSpec
-from rl_service.trajectory import Trajectory
 
 INITIAL_LOG_SCALE = -0.5
 

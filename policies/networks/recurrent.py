@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from rl_service.contract.trajectory import Trajectory
 from rl_service.policies.networks.layers import MLP, RELU_GAIN, NetworkSettings, uniform
-from rl_service.trajectory import Trajectory
 
 Carry = dict[str, Tensor]
 SPAN = 16  # steps that pass through all the layers together; more would not fit the cache

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
+from rl_service.contract.specs import TeamSpec
+from rl_service.contract.trajectory import Trajectory, own_first
 from rl_service.policies.networks.agent import AgentNetwork
 from rl_service.policies.networks.layers import MLP
 from rl_service.policies.networks.mixers import LinearMixer
-from rl_service.specs import TeamSpec
-from rl_service.trajectory import Trajectory, own_first
 
 
 class TeamValues(NamedTuple):

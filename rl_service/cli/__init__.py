@@ -12,8 +12,8 @@ import typer
 from typer.core import TyperGroup
 
 from rl_service.cli.console import LogToConsole, say
-from rl_service.errors import InputError, Interrupted, TrainingError
-from rl_service.uris import without_secrets
+from rl_service.helpers.errors import InputError, Interrupted, TrainingError
+from rl_service.helpers.uris import without_secrets
 
 
 class Commands(TyperGroup):

@@ -10,20 +10,21 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rl_service.contract.spaces import AgentCodec
+from rl_service.contract.specs import match_agents
 from rl_service.envs import BatchedEnv, EnvMaker
 from rl_service.envs.outside.adapter import Adapter
 from rl_service.envs.outside.breaches import Witness
 from rl_service.envs.outside.copies import INDEPENDENT
 from rl_service.envs.outside.guard import ENDLESS
 from rl_service.envs.outside.sides import declared_teams, random_play
-from rl_service.errors import InputError, TrainingError
+from rl_service.helpers.errors import InputError, TrainingError
+from rl_service.helpers.settings import Word
 from rl_service.jobs.files import parse_overrides
-from rl_service.jobs.plan import fitting_algorithms
+from rl_service.jobs.resolve import fitting_algorithms
 from rl_service.jobs.schema import Job
-from rl_service.jobs.stage import Stage, set_stage
-from rl_service.settings import Word
-from rl_service.spaces import AgentCodec
-from rl_service.specs import match_agents
+from rl_service.jobs.stage import set_stage
+from rl_service.training.stage import Stage
 
 KEYS = ("env_config", "episode_limit", "teams", "team_reward")
 SECONDS = 2.0  # of random play

@@ -9,7 +9,7 @@ from typing import Any
 
 from rich.console import Console
 
-from rl_service.uris import without_secrets
+from rl_service.helpers.uris import without_secrets
 
 NOT_IN_HEADLINE = ("env_steps", "episode_length", "sampled_return_mean")
 HEADLINE_FIGURES = 5

@@ -3,18 +3,18 @@
 import sys
 
 from rl_service.cli.outputs import output_file
-from rl_service.runs.place import readable
+from rl_service.runs.workspace import readable
 
 
 def export_command(run: str, out: str, best: bool) -> None:
     path = output_file("--out", out, [".onnx"])
     # torch's exporter imports this GPU compiler if it can, has no use for it, and it prints its leaks at exit.
     sys.modules.setdefault("triton", None)  # type: ignore[arg-type]
-    from rl_service.saved_policy import load_policy
+    from rl_service.saved.policy import load_policy
 
     with readable(run) as directory:
-        policy = load_policy(directory, best)
-    from rl_service.export import export_onnx
+        policy = load_policy(directory, best, imports=True)
+    from rl_service.saved.export import export_onnx
 
     description = export_onnx(policy, path)
     print(f"Wrote {path}: greedy actions; every tensor is [batch, agents, ...]")

@@ -8,13 +8,13 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from rl_service.envs import TASKS, task_class
-from rl_service.errors import InputError, suggestion
+from rl_service.helpers.errors import InputError, suggestion
+from rl_service.helpers.names import match_name
+from rl_service.helpers.settings import Settings
 from rl_service.jobs.files import bundled_jobs
 from rl_service.jobs.presets import preset_layers
 from rl_service.jobs.schema import SECTIONS, Job, TeamJob
-from rl_service.names import match_name
 from rl_service.policies import METHODS, PAPER_NAMES, method_class, method_name
-from rl_service.settings import Settings
 
 JOB_SECTIONS: dict[str, type[Settings]] = {
     "": Job,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from rl_service.errors import InputError
+from rl_service.helpers.errors import InputError
 
 
 def output_file(option: str, name: str, suffixes: Sequence[str]) -> Path:

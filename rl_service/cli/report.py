@@ -3,12 +3,12 @@
 from contextlib import ExitStack
 
 from rl_service.cli.console import say
+from rl_service.helpers.uris import shown
 from rl_service.reports.folder import OWN_NAMES, PAGE
 from rl_service.reports.loading import FILES, load_settings
 from rl_service.reports.report import Report
 from rl_service.runs.locations import inside, is_uri
-from rl_service.runs.place import claimed, readable
-from rl_service.uris import shown
+from rl_service.runs.workspace import claimed, readable
 
 
 def report_command(sweeps: list[str], out: str | None, metric: str | None, threshold: float | None) -> None:
@@ -21,8 +21,8 @@ def report_command(sweeps: list[str], out: str | None, metric: str | None, thres
             for sweep in sweeps
         )
     report = Report(settings, metric, threshold)
-    with claimed(out or inside(sweeps[0], "report"), lambda name: name.partition("/")[0] in OWN_NAMES) as place:
-        report.write(place.path, place.publish)
+    with claimed(out or inside(sweeps[0], "report"), lambda name: name.partition("/")[0] in OWN_NAMES) as workspace:
+        report.write(workspace.path, workspace.publish)
     for caution in report.cautions:
         say(caution)
-    print(f"The report is {inside(place.name, PAGE)}, with its figures, tables and data beside it")
+    print(f"The report is {inside(workspace.name, PAGE)}, with its figures, tables and data beside it")

@@ -19,10 +19,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 
 from rl_service.cli.console import console, figures, headline, say, stop_on_signals
-from rl_service.errors import TrainingError
+from rl_service.helpers.errors import TrainingError
 from rl_service.jobs.files import load_job, names_file, parse_overrides
 from rl_service.runs.locations import destination, inside, is_uri
-from rl_service.runs.place import claimed
+from rl_service.runs.workspace import claimed
 from rl_service.sweeps.grid import Grid, parse_grid
 
 if TYPE_CHECKING:
@@ -76,12 +76,12 @@ def sweep_command(arguments: list[str], out: str | None, dry_run: bool, allow_ch
         _print_costs(grid, plans, disk)
         return
     location, tracking_uri = destination(out, Path(files[0]).stem if files else "sweep")
-    with claimed(location, lambda name: name.partition("/")[0] in OWN_FILES or fnmatch(name, WINNERS)) as place:
-        directory = SweepDirectory(place, grid, allow_changed_code)
+    with claimed(location, lambda name: name.partition("/")[0] in OWN_FILES or fnmatch(name, WINNERS)) as workspace:
+        directory = SweepDirectory(workspace, grid, allow_changed_code)
         cells = zip(grid.cells, plans, strict=True)
-        settled = [directory.settle(cell.folder, cell, own[0]) for cell, own in cells]
+        settled = [directory.settle(cell.folder, cell, of_cell[0]) for cell, of_cell in cells]
         if grid.search:
-            today = [own[0] for own in plans]
+            today = [of_cell[0] for of_cell in plans]
             grid = replace(grid, cells=list(map(as_first_resolved, grid.cells, today, settled, strict=True)))
         if not is_uri(location):
             directory.check_room(disk)
@@ -94,8 +94,8 @@ def sweep_command(arguments: list[str], out: str | None, dry_run: bool, allow_ch
 
         def execute(sweep: Sweep) -> None:
             resumed = f", with {sweep.done:,} done already" if sweep.done else ""
-            say(f"Sweeping {sweep.total:,} trials in {place.name}{resumed}")
-            every_plan = [planned for own in plans for planned in own]
+            say(f"Sweeping {sweep.total:,} trials in {workspace.name}{resumed}")
+            every_plan = [planned for of_cell in plans for planned in of_cell]
             with progress.live if console.is_terminal else nullcontext():
                 # Only once Ray has started, because it sets handlers of its own.
                 run_on_tune(sweep, every_plan, lambda: stop_on_signals(sweep.stop), progress.update)
@@ -109,8 +109,8 @@ def sweep_command(arguments: list[str], out: str | None, dry_run: bool, allow_ch
 
 def _print_costs(grid: Grid, plans: Sequence[Sequence[Planned]], disk: int) -> None:
     tasks = len(grid.cells[0].on_tasks())
-    steps = [sum(planned.job["steps"] for planned in own[:tasks]) // tasks for own in plans]
-    memory = [max(planned.replay_bytes for planned in own) / 1e9 for own in plans]
+    steps = [sum(planned.job["steps"] for planned in of_cell[:tasks]) // tasks for of_cell in plans]
+    memory = [max(planned.replay_bytes for planned in of_cell) / 1e9 for of_cell in plans]
     rows = zip(grid.cells, steps, memory, strict=True)
     _print_lines([(cell.label, f"{count:>13,} steps  {size:6.2f} GB") for cell, count, size in rows])
     seeds, search = len(grid.seeds), grid.search
@@ -140,7 +140,7 @@ def _print_results(sweep: Sweep, metric: str) -> None:
             text += "  every copy of the environment played the same episodes"
         lines.append((label, text))
     _print_lines(lines)
-    name = sweep.directory.place.name
+    name = sweep.directory.workspace.name
     print(f"Finished {sweep.done - len(sweep.failures):,} of {sweep.total:,} trials. Results are in {name}")
     for study in sweep.studies:
         if study.winner_file:

@@ -8,16 +8,16 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from rl_service.cli.console import console, figures, headline, say, stop_on_signals
 from rl_service.cli.verdict import verdict
-from rl_service.errors import InputError
+from rl_service.helpers.errors import InputError
 from rl_service.jobs.files import load_job
 from rl_service.jobs.schema import SWEEP_KEYS, Job
 from rl_service.runs.directory import RunDirectory
 from rl_service.runs.locations import destination
 from rl_service.runs.metrics import Row, evaluation_in
-from rl_service.runs.place import claimed
+from rl_service.runs.workspace import claimed
 
 if TYPE_CHECKING:
-    from rl_service.jobs.plan import Plan
+    from rl_service.training.plan import Plan
 
 
 class TrainingProgress:
@@ -53,14 +53,14 @@ def train_command(arguments: list[str], out: str | None, allow_changed_code: boo
     for key in sorted(requested.keys() & set(SWEEP_KEYS)):
         raise InputError(f"'{key}' is a key of sweeps: use `rl-service sweep`, or `seed` for one run")
     Job.parse(requested)  # refuses a misspelt key before the slow imports
-    from rl_service.jobs.plan import check_resources, make_plan
+    from rl_service.jobs.resolve import make_plan
 
     plan = make_plan(requested)
-    check_resources(plan)
-    job = plan.job.as_data()
+    plan.check_resources()
+    job = plan.record
     location, tracking_uri = destination(out, job["algorithm"], job["env"])
-    with claimed(location) as place:
-        RunDirectory(place.path, place.name).job_to_continue(requested, job)  # likewise, a changed setting
+    with claimed(location) as workspace:
+        plan = RunDirectory(workspace.path, workspace.name).plan_to_continue(requested, plan)  # likewise, a change
         from rl_service.runs.train import Run
 
         gc.freeze()  # what imports made need never be scanned again
@@ -69,14 +69,14 @@ def train_command(arguments: list[str], out: str | None, allow_changed_code: boo
         def start(plan: Plan, env_steps: int) -> None:
             stop_on_signals(run.stop)  # only now: Ray sets its own handlers as it starts
             resumed = f", from step {env_steps:,}" if env_steps else ""
-            say(f"Training {job['algorithm']} on {job['env']} for {plan.steps:,} steps in {place.name}{resumed}")
+            say(f"Training {job['algorithm']} on {job['env']} for {plan.steps:,} steps in {workspace.name}{resumed}")
             progress.start(plan, env_steps)
 
-        run = Run(requested, plan, place, tracking_uri, launched, on_start=start, on_report=progress.report)
+        run = Run(requested, plan, workspace, tracking_uri, launched, on_start=start, on_report=progress.report)
         run.allow_changed_code = allow_changed_code
         with progress.bar:
             result = run.complete()
-    print(f"Finished {result['env_steps']:,} steps in {result['wall_seconds']:.0f} s. Results are in {place.name}")
+    print(f"Finished {result['env_steps']:,} steps in {result['wall_seconds']:.0f} s. Results are in {workspace.name}")
     print(f"Test episodes, greedy actions: {figures(result['evaluation'])}")
     if problem := verdict(result["evaluation"], result.get("updates")):
         print(problem)

@@ -5,9 +5,9 @@ import socket
 import sys
 
 from rl_service.cli.console import say
-from rl_service.errors import InputError
+from rl_service.helpers.errors import InputError
+from rl_service.helpers.uris import shown
 from rl_service.runs.store import MLFLOW_DEFAULTS, connect, failure, sqlite_file, tracking_uri
-from rl_service.uris import shown
 
 
 def ui_command(port: int) -> None:

@@ -10,9 +10,9 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
 from ruamel.yaml.representer import SafeRepresenter
 
-from rl_service.errors import InputError, suggestion
-from rl_service.settings import Word
-from rl_service.uris import holds_password
+from rl_service.helpers.errors import InputError, suggestion
+from rl_service.helpers.settings import Word
+from rl_service.helpers.uris import holds_password
 
 BUNDLED = Path(__file__).parents[1] / "tune_jobs"
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 256 * 1024, 100_000, 32

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import safetensors
 
-from rl_service.files import digest
+from rl_service.helpers.files import digest
 from rl_service.jobs.identity import Fingerprint, digest_of
 
 
@@ -22,7 +22,7 @@ def policy_fingerprint(
     teams: Mapping[str, Any], arrays: Mapping[str, np.ndarray], frozen: Iterable[str]
 ) -> Fingerprint:
     """Of the `teams` and `arrays` of a policy file, which need hold only the frozen teams' weights."""
-    spaces = {agent: [*own, team["state_size"]] for team in teams.values() for agent, own in team["agents"].items()}
+    spaces = {agent: [*pair, team["state_size"]] for team in teams.values() for agent, pair in team["agents"].items()}
     prefixes = tuple(f"{team}/" for team in frozen)
     weights = [zlib.crc32(arrays[name].tobytes()) for name in sorted(arrays) if name.startswith(prefixes)]
     return {"spaces": digest_of(spaces)} | ({"weights": digest_of(weights)} if weights else {})
@@ -39,7 +39,7 @@ def fingerprint_of_format_1(policy: Path, job: Mapping[str, Any]) -> Fingerprint
 def code_fingerprint(names: Iterable[str]) -> Fingerprint:
     """Of these imported modules, and of what they import from their own project."""
     modules = [sys.modules[name] for name in names if name in sys.modules]
-    files = {name: own for module in modules for name, own in _digests(module).items()}
+    files = {name: value for module in modules for name, value in _digests(module).items()}
     return {"code": digest_of(files)} if files else {}
 
 
@@ -56,10 +56,10 @@ def _digests(module: ModuleType) -> dict[str, str]:
     found: dict[str, str] = {}
     waiting = {name: Path(file)}
     while waiting:
-        own, path = waiting.popitem()
+        current, path = waiting.popitem()
         tree = ast.parse(path.read_bytes())
-        found[own] = digest(ast.unparse(tree).encode())
-        for imported in _imports(tree, own if path.name == "__init__.py" else own.rpartition(".")[0]):
+        found[current] = digest(ast.unparse(tree).encode())
+        for imported in _imports(tree, current if path.name == "__init__.py" else current.rpartition(".")[0]):
             package, stem = imported.partition(".")[0], root / imported.replace(".", "/")
             is_own = package == name.partition(".")[0] or not (installed or package == "rl_service")
             for source in (stem.with_suffix(".py"), stem / "__init__.py"):

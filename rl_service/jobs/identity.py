@@ -7,8 +7,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from rl_service.errors import InputError
-from rl_service.files import digest, strict_json
+from rl_service.helpers.errors import InputError
+from rl_service.helpers.files import digest, strict_json
 from rl_service.jobs.files import flattened
 
 # What a task rests on beside its job: digests of `code`, `spaces` and frozen teams' `weights`, and the scored `team`.

@@ -4,8 +4,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from rl_service.contract.specs import TeamSpec
 from rl_service.jobs.files import parse_yaml
-from rl_service.specs import TeamSpec
 
 PRESETS = Path(__file__).parents[1] / "policies" / "presets.yaml"
 FEW_AGENTS = 4
@@ -23,11 +23,11 @@ def preset_layers(algorithm: str, preset: str) -> dict[str, dict[str, Any]]:
 def preset_settings(algorithm: str, preset: str, task: str, team: TeamSpec, long: bool = False) -> dict[str, Any]:
     """`steps` and `training` settings: those for all tasks, then for the kind of action, then for this task."""
     if task == "outside":
-        own = [task, *["outside_many"] * (team.size > FEW_AGENTS), *["outside_long"] * long]
+        by_task = [task, *["outside_many"] * (team.size > FEW_AGENTS), *["outside_long"] * long]
     else:
-        own = ["built_in", *["smax"] * (task == "smac"), task]
+        by_task = ["built_in", *["smax"] * (task == "smac"), task]
     settings: dict[str, Any] = {}
-    for layer in ("all", team.action_kind, *own):
+    for layer in ("all", team.action_kind, *by_task):
         for layers in (_presets()["every_algorithm"][preset], preset_layers(algorithm, preset)):
             settings |= layers.get(layer, {})
     return settings

@@ -4,7 +4,8 @@ from typing import Any, Literal, Self
 
 from pydantic import field_validator, model_validator
 
-from rl_service.settings import Settings, setting
+from rl_service.helpers.settings import Settings, setting
+from rl_service.training.resources import Resources
 
 SWEEP_KEYS = ("seeds", "grid", "search", "per_algorithm")  # a sweep's job has these too
 
@@ -19,35 +20,6 @@ class Evaluation(Settings):
     periodic_episodes: int | None = setting(
         None, "Episodes in each evaluation on the way; by default `episodes` if given, else at most 100", ge=1, le=10**7
     )
-
-
-class Resources(Settings):
-    env_runners: int = setting(0, "Ray workers that host environments; 0 samples in this process", ge=0)
-    learners: int = setting(0, "Ray workers that learn, sharing each batch; 0 learns in this process", ge=0)
-    gpus: float = setting(0.0, "GPUs for each learner; more than 0 puts it on CUDA", ge=0, le=1)
-    device: Literal["auto", "cpu", "cuda"] = setting("auto", "The learner's device; cuda is the same as gpus: 1")
-    threads: int = setting(1, "CPU threads of each learner", ge=1, le=1024)
-    overlap: bool = setting(False, "Runners sample the next round while this one is learned, so they lag by one round")
-    lean_checkpoints: bool = setting(False, "Checkpoint only every ten minutes and when stopped; keep none at the end")
-
-    @model_validator(mode="after")
-    def _agree(self) -> Self:
-        if self.device == "cpu" and self.gpus:
-            raise ValueError("device is cpu but gpus is above 0; drop one of them")
-        if self.overlap and not self.env_runners:
-            raise ValueError("overlap needs env_runners of 1 or more")
-        return self
-
-    @property
-    def learner_gpus(self) -> float:
-        return self.gpus or float(self.device == "cuda")
-
-    @property
-    def bundles(self) -> list[dict[str, float]]:
-        """What each process reserves in Ray: the driver, the runners, then the learners."""
-        learner = {"CPU": self.threads, "GPU": self.learner_gpus}
-        driver = {"CPU": 1.0} if self.learners else learner
-        return [driver, *[{"CPU": 1.0}] * self.env_runners, *[learner] * self.learners]
 
 
 SECTIONS: dict[str, type[Settings]] = {"evaluation": Evaluation, "resources": Resources}

@@ -1,49 +1,21 @@
-"""A job's environment and the teams in it: all that playing needs, without learning."""
+"""From a job to its stage, and to the actors of the teams that do not learn."""
 
 from collections.abc import Mapping
-from contextlib import closing, suppress
-from dataclasses import dataclass
-from functools import cached_property
-from math import inf
+from contextlib import closing
 
-from rl_service.envs import TASKS, EnvMaker
-from rl_service.envs.outside.sides import random_play
-from rl_service.errors import InputError, TrainingError
+from rl_service.contract.specs import TeamReward
+from rl_service.envs import EnvMaker
+from rl_service.helpers.errors import InputError
+from rl_service.jobs.fingerprints import code_fingerprint, policy_fingerprint
+from rl_service.jobs.identity import Fingerprint
 from rl_service.jobs.schema import Job
 from rl_service.policies import method_name
 from rl_service.policies.actors import Actor
-from rl_service.specs import EnvSpec, TeamReward
-from rl_service.training.evaluation import Evaluator
+from rl_service.saved.policy import describe_team
 from rl_service.training.scripts import scripted_actor
+from rl_service.training.stage import Stage
 from rl_service.training.teams import Team, arrange_teams
-
-LONG_EPISODE = 200
-
-
-@dataclass(frozen=True)
-class Stage:
-    """The environment of a job, and the teams in it. The first team is the one that results speak of."""
-
-    make_env: EnvMaker
-    spec: EnvSpec
-    teams: list[Team]
-    evaluation_copies: int
-    modules: list[str]  # that define an outside environment, and the teams' scripts
-
-    @property
-    def task(self) -> str:
-        """The built-in task's name, or `outside`."""
-        return self.make_env.env if isinstance(self.make_env.env, str) and self.make_env.env in TASKS else "outside"
-
-    @cached_property
-    def has_long_episodes(self) -> bool:
-        """Whether an episode of random play outlasts `LONG_EPISODE` steps."""
-        with suppress(TrainingError), closing(self.make_env(1, 0)) as env:  # the run reports a fault when it gets there
-            return not any(out.terminated[0] or out.truncated[0] for out in random_play(env, LONG_EPISODE, inf))
-        return False
-
-    def evaluator(self, seed: int) -> Evaluator:
-        return Evaluator(self.make_env, self.teams, self.evaluation_copies, seed)
+from rl_service.training.weights import named_arrays
 
 
 def set_stage(job: Job) -> Stage:
@@ -58,14 +30,21 @@ def set_stage(job: Job) -> Stage:
     # A team that names its algorithm is an opponent, even when a sweep makes that algorithm the job's too.
     scored = min(leading, key=lambda team: bool(job.team(team.name).algorithm))
     references = [job.env, *(team.script for team in job.teams.values())]
-    modules = [own.rpartition(":")[0] for own in references if isinstance(own, str) and ":" in own]
+    modules = [name.rpartition(":")[0] for name in references if isinstance(name, str) and ":" in name]
     modules += [getattr(make_env.factory, "__module__", ""), getattr(env, "module", "")]
-    return Stage(make_env, env.spec, sorted(teams, key=lambda team: team is not scored), env.evaluation_copies, modules)
+    teams.sort(key=lambda team: team is not scored)
+    return Stage(make_env, env.spec, teams, env.evaluation_copies, modules, job.resources.tapes)
 
 
 def scripted_actors(job: Job, stage: Stage) -> dict[str, Actor]:
     scripts = {team.name: (team.spec, job.team(team.name).script) for team in stage.teams}
     return {name: scripted_actor(spec, s, f"teams.{name}.script") for name, (spec, s) in scripts.items() if s}
+
+
+def task_fingerprint(stage: Stage, frozen: Mapping[str, Actor], scripted: Mapping[str, Actor]) -> Fingerprint:
+    spaces = {team.name: describe_team(team.spec) for team in stage.teams if team.name not in scripted}
+    scored = {"team": stage.teams[0].name} if len(stage.teams) > 1 else {}
+    return scored | code_fingerprint(stage.modules) | policy_fingerprint(spaces, named_arrays(frozen), frozen)
 
 
 def saved_actor(actors: Mapping[str, Actor], team: Team, origin: str) -> Actor:

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from rl_service.errors import InputError, suggestion
+from rl_service.helpers.errors import InputError, suggestion
+from rl_service.helpers.names import LOWER_IS_BETTER
 from rl_service.jobs.identity import task_of
-from rl_service.names import LOWER_IS_BETTER
 from rl_service.reports import naming
 from rl_service.reports.records import Setting, as_key
 from rl_service.reports.statistics import Curve, Estimate, averages, probability_of_improvement
@@ -57,7 +57,7 @@ class Entry:
 
 
 @dataclass
-class Task:
+class Comparison:
     """The settings that played one environment, with the same rules and opponents."""
 
     name: str
@@ -77,8 +77,8 @@ class Task:
     @property
     def reference(self) -> Entry:
         variants_last = sorted(self.ranked, key=lambda entry: entry.setting.is_variant)  # or a control could be it
-        own = (entry for name in REFERENCES for entry in variants_last if entry.setting.job["algorithm"] == name)
-        return next(own, self.ranked[0])
+        references = (entry for name in REFERENCES for entry in variants_last if entry.setting.job["algorithm"] == name)
+        return next(references, self.ranked[0])
 
     @cached_property
     def improvements(self) -> dict[tuple[Entry, Entry], Estimate]:
@@ -122,7 +122,7 @@ def grouped[Item](items: Iterable[Item], by: Callable[[Item], Any]) -> list[list
     return list(groups.values())
 
 
-def compare(settings: Sequence[Setting], metric: str | None, threshold: float | None) -> list[Task]:
+def compare(settings: Sequence[Setting], metric: str | None, threshold: float | None) -> list[Comparison]:
     """Settings that have started, by task. A search's own trials chose its winner, so they would flatter it."""
     if threshold is not None and not math.isfinite(threshold):
         raise InputError(f"--threshold: should be a finite number, not {threshold}")
@@ -135,8 +135,8 @@ def compare(settings: Sequence[Setting], metric: str | None, threshold: float | 
         jobs = [job for job, _ in same_env]
         keys = list(dict.fromkeys([*HEADLINE_KEYS, *naming.telling_keys(jobs, HEADLINE_KEYS)]))
         for name, (job, members) in zip(naming.titles(jobs, "env", keys), same_env, strict=True):
-            own = metric or default_metric(_metrics(members))
-            tasks.append(Task(name, job, own, _entries(members, own)))
+            chosen = metric or default_metric(_metrics(members))
+            tasks.append(Comparison(name, job, chosen, _entries(members, chosen)))
     return tasks
 
 
@@ -144,7 +144,7 @@ def _by_task(settings: Sequence[Setting]) -> Iterator[tuple[dict[str, Any], list
     """Opponents that learn are part of the task, unless in every setting they just use its own algorithm."""
 
     def opponents(setting: Setting) -> dict[str, str]:
-        return {key: own for key, own in setting.job.items() if re.fullmatch(r"teams\.[^.]*\.algorithm", key)}
+        return {key: value for key, value in setting.job.items() if re.fullmatch(r"teams\.[^.]*\.algorithm", key)}
 
     for members in grouped(settings, lambda setting: task_of(setting.job)):
         mirrored = all({*opponents(setting).values()} <= {setting.job["algorithm"]} for setting in members)

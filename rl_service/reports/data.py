@@ -8,20 +8,20 @@ from itertools import starmap
 from pathlib import Path
 from typing import Any
 
-from rl_service.files import FORMAT, read_stamped, reading
+from rl_service.helpers.files import FORMAT, read_stamped, reading
 from rl_service.jobs.files import flattened, layered, nested
 from rl_service.jobs.upgrade import upgraded_job
-from rl_service.reports.comparison import Task
+from rl_service.reports.comparison import Comparison
 from rl_service.reports.folder import CURVES, FINALS, SETTINGS, current
 from rl_service.reports.formats import to_csv
-from rl_service.reports.records import Run, Setting, check_whole, defined
+from rl_service.reports.records import Scores, Setting, check_whole, defined
 from rl_service.runs.metrics import CLOCK, read_table
 
 ROUNDING = 1e-8  # what a spreadsheet may do to a number unasked
 NAMES = ("task", "setting")  # for people; `id` is the setting's place in settings.json
 
 
-def data_files(tasks: Sequence[Task]) -> dict[str, str]:
+def data_files(tasks: Sequence[Comparison]) -> dict[str, str]:
     """The text of each file, by its path in the report."""
     settings, curves, finals = [], [], []
     entries = [(task, entry) for task in tasks for entry in task.entries]
@@ -51,16 +51,16 @@ def _totals(rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
     return {name: float(f"{total:.12g}") for name, total in sorted(totals.items())}
 
 
-def read_data(report: Path) -> Iterator[tuple[Setting, int, Run]]:
+def read_data(report: Path) -> Iterator[tuple[Setting, int, Scores]]:
     stored = read_stamped(path := current(report, SETTINGS))
     if stored is None:
         return
     with reading(path):
         settings = {
-            own["id"]: Setting(_upgraded(own["job"]), own["swept"], own["label"], own["role"])
-            for own in stored["settings"]
+            entry["id"]: Setting(_upgraded(entry["job"]), entry["swept"], entry["label"], entry["role"])
+            for entry in stored["settings"]
         }
-        runs = {(own["id"], seed): Run() for own in stored["settings"] for seed in own["seeds"]}
+        runs = {(entry["id"], seed): Scores() for entry in stored["settings"] for seed in entry["seeds"]}
         totals = stored.get("totals", {})  # none in format 1
     with reading(path := current(report, FINALS)):
         for run, figures in _rows(path, (), runs, totals.get(FINALS)):
@@ -80,8 +80,8 @@ def _upgraded(job: dict[str, Any]) -> dict[str, Any]:
 
 
 def _rows(
-    path: Path, clock: Sequence[str], runs: Mapping[Any, Run], written: Mapping[str, float] | None
-) -> Iterator[tuple[Run, dict[str, float]]]:
+    path: Path, clock: Sequence[str], runs: Mapping[Any, Scores], written: Mapping[str, float] | None
+) -> Iterator[tuple[Scores, dict[str, float]]]:
     rows = read_table(path, ["id", "seed", *clock], NAMES)
     found = _totals(rows)
     if written and found["rows"] != written["rows"]:

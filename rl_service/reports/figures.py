@@ -14,7 +14,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
-from rl_service.reports.comparison import Entry, Task
+from rl_service.reports.comparison import Comparison, Entry
 from rl_service.reports.naming import key_name, metric_name, value_text
 from rl_service.reports.statistics import Estimate, band
 from rl_service.reports.tables import REFERENCE
@@ -51,7 +51,7 @@ class Drawing(NamedTuple):
     figure: Figure
 
 
-def draw_figures(tasks: Sequence[Task]) -> tuple[dict[str, Drawing], dict[str, bytes]]:
+def draw_figures(tasks: Sequence[Comparison]) -> tuple[dict[str, Drawing], dict[str, bytes]]:
     """The figures by name, and each as a PNG and a PDF file."""
     files = {}
     with style.context(["default", STYLE]):
@@ -65,7 +65,7 @@ def draw_figures(tasks: Sequence[Task]) -> tuple[dict[str, Drawing], dict[str, b
     return drawings, files
 
 
-def _drawings(tasks: Sequence[Task]) -> Iterator[tuple[str, Drawing]]:
+def _drawings(tasks: Sequence[Comparison]) -> Iterator[tuple[str, Drawing]]:
     looks = _looks([entry.name for task in tasks for entry in _foremost(task)])
     best = f" Only the best {MAX_SERIES} settings of a task are named." * any(
         len(t.entries) > MAX_SERIES for t in tasks
@@ -83,13 +83,13 @@ def _drawings(tasks: Sequence[Task]) -> Iterator[tuple[str, Drawing]]:
         caption = f"The chance that the reference beats each setting, with its 95% bootstrap interval. {REFERENCE}"
         yield "improvement", Drawing("Probability of improvement", caption + best, _improvement(compared, looks))
     keys = dict.fromkeys(key for task in tasks for entry in task.entries for key in entry.keys)
-    ablated = [(key, own) for key in keys if (own := [task for task in tasks if task.ablations(key)])]
-    for number, (key, own) in enumerate(ablated[:MAX_ABLATIONS], 1):
+    ablated = [(key, varied) for key in keys if (varied := [task for task in tasks if task.ablations(key)])]
+    for number, (key, varied) in enumerate(ablated[:MAX_ABLATIONS], 1):
         caption = "The final mean with its 95% bootstrap interval; along a line, no other setting changes."
         caption += f" Only the best {MAX_SERIES} lines are drawn." * any(
-            len(t.ablations(key)) > MAX_SERIES for t in own
+            len(t.ablations(key)) > MAX_SERIES for t in varied
         )
-        yield f"ablation-{number}", Drawing(f"Ablation of {key_name(key)}", caption, _ablation(own, key))
+        yield f"ablation-{number}", Drawing(f"Ablation of {key_name(key)}", caption, _ablation(varied, key))
 
 
 def _looks(names: Sequence[str]) -> Looks:
@@ -99,7 +99,7 @@ def _looks(names: Sequence[str]) -> Looks:
     }
 
 
-def _foremost(task: Task) -> list[Entry]:
+def _foremost(task: Comparison) -> list[Entry]:
     """The entries that a panel has room to name, in their own order."""
     by_merit = dict.fromkeys([*([task.reference] if task.ranked else []), *task.ranked, *task.entries])
     chosen = list(by_merit)[:MAX_SERIES]
@@ -112,7 +112,7 @@ def _wrapped(text: str, width: int) -> str:
     return textwrap.fill(joined, width, break_on_hyphens=False, max_lines=3, placeholder="…").replace("\xa0", " ")
 
 
-def _panels(tasks: Sequence[Task], height: float, legend: Looks, margin: int = 0) -> tuple[Figure, list[Axes]]:
+def _panels(tasks: Sequence[Comparison], height: float, legend: Looks, margin: int = 0) -> tuple[Figure, list[Axes]]:
     """`margin` is the length, in characters, of any names to the left of each panel."""
     most_columns = 3 if margin <= 10 else 2 if margin <= 24 else 1
     columns = min(len(tasks), 2 if len(tasks) == 4 else most_columns)
@@ -133,11 +133,11 @@ def _panels(tasks: Sequence[Task], height: float, legend: Looks, margin: int = 0
     return figure, panels
 
 
-def _line_height(tasks: Sequence[Task]) -> float:
+def _line_height(tasks: Sequence[Comparison]) -> float:
     return {1: 3.0, 2: 2.5, 4: 2.3}.get(len(tasks), 2.1)
 
 
-def _curves(tasks: Sequence[Task], looks: Looks) -> Figure:
+def _curves(tasks: Sequence[Comparison], looks: Looks) -> Figure:
     drawn = {entry.name for task in tasks for entry in _foremost(task) if entry.curves}
     figure, panels = _panels(tasks, _line_height(tasks), {name: looks[name] for name in looks if name in drawn})
     for panel, task in zip(panels, tasks, strict=True):
@@ -158,26 +158,26 @@ def _curves(tasks: Sequence[Task], looks: Looks) -> Figure:
 
 
 def _forest(
-    tasks: Sequence[Task], estimates: Sequence[Mapping[str, Estimate]], looks: Looks
+    tasks: Sequence[Comparison], estimates: Sequence[Mapping[str, Estimate]], looks: Looks
 ) -> tuple[Figure, list[Axes]]:
     """In each panel, a named interval on each row."""
-    longest = max(len(name) for own in estimates for name in own)
+    longest = max(len(name) for by_name in estimates for name in by_name)
     row_height = 0.15 * min(3, -(-longest // 32))
     figure, panels = _panels(tasks, 0.85 + row_height * max(map(len, estimates)), {}, min(longest, 36))
-    for panel, own in zip(panels, estimates, strict=True):
-        for row, (name, (value, low, high)) in enumerate(own.items()):
+    for panel, by_name in zip(panels, estimates, strict=True):
+        for row, (name, (value, low, high)) in enumerate(by_name.items()):
             panel.plot([low, high], [row, row], color=looks[name]["color"], linewidth=1.6)
             panel.plot(value, row, **looks[name], markersize=4.2)
-        panel.set_yticks(range(len(own)), [_wrapped(name, 36) for name in own])
-        panel.set_ylim(len(own) - 0.4, -0.6)
+        panel.set_yticks(range(len(by_name)), [_wrapped(name, 36) for name in by_name])
+        panel.set_ylim(len(by_name) - 0.4, -0.6)
         panel.tick_params(axis="y", length=0)
         panel.grid(axis="x")
     return figure, panels
 
 
-def _final(tasks: Sequence[Task], looks: Looks) -> Figure:
+def _final(tasks: Sequence[Comparison], looks: Looks) -> Figure:
     shown = [[entry for entry in _foremost(task) if len(entry.scores)] for task in tasks]
-    figure, panels = _forest(tasks, [{entry.name: entry.averages["mean"] for entry in own} for own in shown], looks)
+    figure, panels = _forest(tasks, [{e.name: e.averages["mean"] for e in entries} for entries in shown], looks)
     for panel, task, entries in zip(panels, tasks, shown, strict=True):
         rows = np.repeat(range(len(entries)), [len(entry.scores) for entry in entries])
         scores = np.concatenate([entry.scores for entry in entries])
@@ -186,7 +186,7 @@ def _final(tasks: Sequence[Task], looks: Looks) -> Figure:
     return figure
 
 
-def _improvement(tasks: Sequence[Task], looks: Looks) -> Figure:
+def _improvement(tasks: Sequence[Comparison], looks: Looks) -> Figure:
     estimates = [
         {e.name: task.improvements[pair] for e in _foremost(task) if (pair := (task.reference, e)) in task.improvements}
         for task in tasks
@@ -198,16 +198,16 @@ def _improvement(tasks: Sequence[Task], looks: Looks) -> Figure:
     return figure
 
 
-def _ablation(tasks: Sequence[Task], key: str) -> Figure:
+def _ablation(tasks: Sequence[Comparison], key: str) -> Figure:
     series = [_best_series(task, key) for task in tasks]
-    looks = _looks([name for own in series for name in own])
+    looks = _looks([name for lines in series for name in lines])
     figure, panels = _panels(tasks, _line_height(tasks), looks)
-    for panel, task, own in zip(panels, tasks, series, strict=True):
-        for name, entries in own.items():
+    for panel, task, lines in zip(panels, tasks, series, strict=True):
+        for name, entries in lines.items():
             values = [entry.setting.job[key] for entry in entries]
             mean, low, high = np.array([entry.averages["mean"] for entry in entries]).T
             panel.errorbar(values, mean, np.abs([mean - low, high - mean]), **looks[name], capsize=2, elinewidth=0.8)
-        ticks = sorted({entry.setting.job[key] for entries in own.values() for entry in entries})
+        ticks = sorted({entry.setting.job[key] for entries in lines.values() for entry in entries})
         if ticks[0] > 0 and ticks[-1] >= 16 * ticks[0]:
             panel.set_xscale("log")
             panel.minorticks_off()
@@ -218,7 +218,7 @@ def _ablation(tasks: Sequence[Task], key: str) -> Figure:
     return figure
 
 
-def _best_series(task: Task, key: str) -> dict[str, list[Entry]]:
+def _best_series(task: Comparison, key: str) -> dict[str, list[Entry]]:
     series = task.ablations(key)
     best = sorted(series, key=lambda name: min(map(task.ranked.index, series[name])))[:MAX_SERIES]
     return {name: entries for name, entries in series.items() if name in best}

@@ -8,8 +8,8 @@ import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from rl_service.errors import InputError
-from rl_service.files import FORMAT, atomic_write, digest, read_stamped, reading, write_json
+from rl_service.helpers.errors import InputError
+from rl_service.helpers.files import FORMAT, atomic_write, digest, read_stamped, reading, write_json
 
 PAGE, MANIFEST, FIGURES, TABLES, DATA = "report.html", "report.json", "figures", "tables", "data"
 SETTINGS, CURVES, FINALS = f"{DATA}/settings.json", f"{DATA}/curves.csv", f"{DATA}/finals.csv"
@@ -26,10 +26,10 @@ def current(folder: Path, name: str) -> Path:
 def replace_report(folder: Path, files: Mapping[str, bytes], publish: Callable[[], None]) -> None:
     _move_into_place(folder)
     publish()
-    own = _own_files(folder)
+    ours = _own_files(folder)
     for name in files:
         path = folder / name
-        if name not in own and (path.exists() or path.is_symlink() or path.parent.is_file()):
+        if name not in ours and (path.exists() or path.is_symlink() or path.parent.is_file()):
             raise InputError(
                 f"--out: it holds {name}, which no report wrote, or which was edited since; move that away, or choose "
                 "another directory"
@@ -52,14 +52,14 @@ def _listed(manifest: Path) -> dict[str, str | None]:
     with reading(manifest):
         files = (read_stamped(manifest) or {"files": {}})["files"]
         listed = dict(files) if isinstance(files, dict) else dict.fromkeys([*files, PAGE])
-        return {name: own for name, own in listed.items() if name.startswith(OWN_NAMES) and ".." not in name}
+        return {name: written for name, written in listed.items() if name.startswith(OWN_NAMES) and ".." not in name}
 
 
 def _own_files(folder: Path) -> set[str]:
     """Those that are as a report wrote them. Its data stays its own when a spreadsheet has saved it again."""
     listed = {name: written for name, written in _listed(folder / MANIFEST).items() if (folder / name).is_file()}
-    own = {name for name, written in listed.items() if written in (None, digest((folder / name).read_bytes()))}
-    return own | {SETTINGS, CURVES, FINALS} if "settings" in (read_stamped(folder / SETTINGS) or {}) else own
+    ours = {name for name, written in listed.items() if written in (None, digest((folder / name).read_bytes()))}
+    return ours | {SETTINGS, CURVES, FINALS} if "settings" in (read_stamped(folder / SETTINGS) or {}) else ours
 
 
 def _move_into_place(folder: Path) -> None:

@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rl_service.errors import InputError
-from rl_service.files import FINAL, IDENTITY, JOB, METRICS, RESULT, SWEEP, read_stamped, reading
+from rl_service.helpers.errors import InputError
+from rl_service.helpers.files import FINAL, IDENTITY, JOB, METRICS, RESULT, SWEEP, read_stamped, reading
+from rl_service.helpers.uris import without_passwords
 from rl_service.jobs.files import flattened
 from rl_service.jobs.identity import is_placement, setting_of, task_of
 from rl_service.reports.data import read_data
 from rl_service.reports.folder import CURVES, FINALS, MANIFEST, SETTINGS
-from rl_service.reports.records import Run, Setting, as_key, check_whole, defined
+from rl_service.reports.records import Scores, Setting, as_key, check_whole, defined
 from rl_service.runs.directory import RunDirectory, read_result
 from rl_service.runs.metrics import CLOCK, evaluation_in, read_rows
-from rl_service.uris import without_passwords
 
 FILES = (SWEEP, IDENTITY, JOB, METRICS, RESULT, FINAL, MANIFEST, SETTINGS, CURVES, FINALS)  # all that a report reads
 UNREPORTED = dict.fromkeys(["episodes", "random_return_mean", "beats_random"])  # not figures to rank settings by
@@ -22,7 +22,7 @@ UNREPORTED = dict.fromkeys(["episodes", "random_return_mean", "beats_random"])  
 
 def load_settings(places: Iterable[tuple[str, Path]]) -> list[Setting]:
     """Every setting under these directories, each given with the name that the user knows it by."""
-    runs: list[tuple[Setting, int, Run]] = []
+    runs: list[tuple[Setting, int, Scores]] = []
     for name, directory in places:
         found = list(_find_runs(directory)) or list(read_data(directory))  # a report's data is only a copy
         if not found:
@@ -42,8 +42,8 @@ def _complete_fingerprints(jobs: Sequence[dict[str, Any]]) -> None:
     tasks = list({as_key(task): task for task in map(task_of, jobs)}.values())
     fullest = [task for task in tasks if not any(_is_part(task, other) for other in tasks)]
     for job in jobs:
-        own = task_of(job)
-        if len(fuller := [task for task in fullest if _is_part(own, task)]) == 1:
+        partial = task_of(job)
+        if len(fuller := [task for task in fullest if _is_part(partial, task)]) == 1:
             job |= fuller[0]
 
 
@@ -51,7 +51,7 @@ def _is_part(task: Mapping[str, Any], whole: Mapping[str, Any]) -> bool:
     return task.items() < whole.items() and all(key.startswith("fingerprint.") for key in whole.keys() - task.keys())
 
 
-def _find_runs(directory: Path) -> Iterator[tuple[Setting, int, Run]]:
+def _find_runs(directory: Path) -> Iterator[tuple[Setting, int, Scores]]:
     for folder, inner, files in os.walk(directory):
         inner.sort()
         if SWEEP in files:
@@ -63,7 +63,7 @@ def _find_runs(directory: Path) -> Iterator[tuple[Setting, int, Run]]:
             yield Setting(job), seed, _read_run(Path(folder))
 
 
-def _read_sweep(directory: Path) -> Iterator[tuple[Setting, int, Run]]:
+def _read_sweep(directory: Path) -> Iterator[tuple[Setting, int, Scores]]:
     sweep = read_stamped(directory / SWEEP) or {}
     with reading(directory / SWEEP):
         trials = [
@@ -90,18 +90,18 @@ def _read_job(path: Path, swept: Mapping[str, Any]) -> tuple[dict[str, Any], int
     job = directory.stored_job() or {}
     placed = {key: value for key, value in flattened(job).items() if key in swept and is_placement(key)}
     setting = setting_of(job, directory.stored_fingerprint(job)) | placed
-    return {key: without_passwords(own) if isinstance(own, str) else own for key, own in setting.items()}, job["seed"]
+    return {key: without_passwords(v) if isinstance(v, str) else v for key, v in setting.items()}, job["seed"]
 
 
-def _read_run(path: Path) -> Run:
+def _read_run(path: Path) -> Scores:
     rows = [
         {name: row[name] for name in CLOCK} | evaluation
         for row in read_rows(path / METRICS)
         if (evaluation := defined(evaluation_in(row)))
     ]
     if not (result := read_result(path / RESULT)):
-        return Run(rows)
-    run = Run(rows, defined(result["evaluation"] | UNREPORTED))
+        return Scores(rows)
+    run = Scores(rows, defined(result["evaluation"] | UNREPORTED))
     with reading(path / METRICS):
         check_whole(run, result["env_steps"])
     return run

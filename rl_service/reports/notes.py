@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from rl_service.envs import TASKS
-from rl_service.reports.comparison import Task
+from rl_service.reports.comparison import Comparison
 from rl_service.reports.figures import MAX_PANELS
 from rl_service.reports.naming import metric_name
 from rl_service.reports.records import SAME_EPISODES, Setting
@@ -17,7 +17,7 @@ def _listed(names: Iterable[str]) -> str:
     return "; ".join(distinct[:NAMED]) + (f"; and {len(distinct) - NAMED} more" if len(distinct) > NAMED else "")
 
 
-def cautions(settings: Sequence[Setting], tasks: Sequence[Task]) -> Iterator[str]:
+def cautions(settings: Sequence[Setting], tasks: Sequence[Comparison]) -> Iterator[str]:
     """What is missing or uneven."""
     compared = [setting for setting in settings if setting.role != "search"]
     planned, finished = sum(len(s.runs) for s in compared), sum(len(s.results) for s in compared)
@@ -31,9 +31,9 @@ def cautions(settings: Sequence[Setting], tasks: Sequence[Task]) -> Iterator[str
     if waiting := _listed(setting.label for setting in compared if not setting.job):
         yield f"Not started: {waiting}."
     counts = [{len(entry.scores) for entry in task.ranked} for task in tasks]
-    if unequal := [count for own in counts if len(own) > 1 for count in own]:
+    if unequal := [count for of_task in counts if len(of_task) > 1 for count in of_task]:
         yield f"Unequal seed counts: settings of one task have from {min(unequal)} to {max(unequal)} finished seeds."
-    if any(min(own, default=FEW_SEEDS) < FEW_SEEDS for own in counts):
+    if any(min(of_task, default=FEW_SEEDS) < FEW_SEEDS for of_task in counts):
         yield f"Some settings have fewer than {FEW_SEEDS} seeds, which makes their bootstrap intervals too narrow."
     if budgets := _listed(task.name for task in tasks if len({e.setting.job.get("steps") for e in task.entries}) > 1):
         yield f"Settings trained for different numbers of steps: {budgets}."
@@ -49,7 +49,7 @@ def cautions(settings: Sequence[Setting], tasks: Sequence[Task]) -> Iterator[str
         yield f"Figures show the first {MAX_PANELS} of {len(tasks)} tasks; tables hold them all."
 
 
-def conditions(settings: Sequence[Setting], tasks: Sequence[Task]) -> Iterator[str]:
+def conditions(settings: Sequence[Setting], tasks: Sequence[Comparison]) -> Iterator[str]:
     """How the numbers were measured."""
     sampled = any("sampled_return_mean" in result for setting in settings for result in setting.results)
     yield "Actions were greedy" + (", except in returns marked as sampled." if sampled else ".")

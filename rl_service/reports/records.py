@@ -15,7 +15,7 @@ SAME_EPISODES = "same_episodes"  # in a result: a flag, not a figure
 
 
 @dataclass
-class Run:
+class Scores:
     """One seed. A trial that has not started has no rows."""
 
     rows: list[Row] = field(default_factory=list)  # the clock and the figures of each periodic evaluation
@@ -38,7 +38,7 @@ class Setting:
     swept: dict[str, Any] = field(default_factory=dict)  # what its sweep varies
     label: str = ""  # its sweep's name for it
     role: str = "grid"
-    runs: dict[int, Run] = field(default_factory=dict)  # by seed
+    runs: dict[int, Scores] = field(default_factory=dict)  # by seed
     repeats: int = 0  # runs left out because their seed was there already
 
     @property
@@ -64,13 +64,13 @@ class Setting:
     def scores(self, metric: str) -> np.ndarray:
         return np.array([result[metric] for result in self.results if metric in result], float)
 
-    def add(self, seed: int, run: Run) -> None:
-        earlier = self.runs.get(seed, Run())
+    def add(self, seed: int, run: Scores) -> None:
+        earlier = self.runs.get(seed, Scores())
         self.repeats += any(earlier.progress) and any(run.progress)
         self.runs[seed] = max(earlier, run, key=lambda run: run.progress)
 
 
-def check_whole(run: Run, steps: int) -> None:
+def check_whole(run: Scores, steps: int) -> None:
     """A finished run was evaluated at its last step."""
     if run.result is not None and (reached := run.rows[-1]["env_steps"] if run.rows else 0) < steps:
         raise ValueError(f"it is cut short: a finished run's curve ends at step {reached:,}, not {steps:,}")

@@ -28,7 +28,7 @@ class Report:
         self.conditions = list(conditions(settings, self.tasks))
 
     def write(self, out: Path, publish: Callable[[], None] = lambda: None) -> Path:
-        """`publish` is a `Place`'s, if `out` is its working copy."""
+        """`publish` is a `Workspace`'s, if `out` is its working copy."""
         drawings, pictures = draw_figures(self.tasks)
         texts = data_files(self.tasks) if self.tasks else {}
         for name, table in self.tables.items():

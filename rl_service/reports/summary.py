@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from rl_service.files import write_text
+from rl_service.helpers.files import write_text
 from rl_service.reports.comparison import default_metric
 from rl_service.reports.formats import to_csv
 from rl_service.reports.loading import load_settings

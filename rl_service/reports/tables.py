@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rl_service.reports.comparison import ALL_PAIRS_UP_TO, DEFAULT_PROGRESS, Entry, Task, grouped
+from rl_service.reports.comparison import ALL_PAIRS_UP_TO, DEFAULT_PROGRESS, Comparison, Entry, grouped
 from rl_service.reports.formats import HEADING, MISSING, Table
 from rl_service.reports.naming import assignments, differing_keys, metric_name
 from rl_service.reports.statistics import RESAMPLES, Estimate, first_crossing, relative_percentage
@@ -16,7 +16,7 @@ BOOTSTRAP = f"Brackets hold 95% percentile bootstrap intervals over seeds ({RESA
 REFERENCE = "The reference is MASAC-LV, else MRRC, at its best setting, variants aside; without either, the best mean."
 
 
-def make_tables(tasks: Sequence[Task], threshold: float | None) -> dict[str, Table]:
+def make_tables(tasks: Sequence[Comparison], threshold: float | None) -> dict[str, Table]:
     """By file name."""
     tables = {
         "final": _final(tasks),
@@ -49,15 +49,15 @@ def _with_interval(estimate: Estimate, write: Callable[[float], str]) -> str:
     return value if low == MISSING else f"{value} [{low}, {high}]"
 
 
-def _row(task: Task, entry: Entry) -> dict[str, str]:
+def _row(task: Comparison, entry: Entry) -> dict[str, str]:
     return {HEADING: f"{task.name}: {metric_name(task.metric)}", "Setting": entry.name}
 
 
-def _record(task: Task, entry: Entry) -> dict[str, Any]:
+def _record(task: Comparison, entry: Entry) -> dict[str, Any]:
     return {"task": task.name, "setting": entry.name, "metric": task.metric}
 
 
-def _final(tasks: Sequence[Task]) -> Table:
+def _final(tasks: Sequence[Comparison]) -> Table:
     rows, records = [], []
     for task in tasks:
         write = _writer([entry.mean for entry in task.ranked])
@@ -75,7 +75,7 @@ def _final(tasks: Sequence[Task]) -> Table:
     return Table("Final scores", caption, 1, rows, records)
 
 
-def _improvement(tasks: Sequence[Task]) -> Table:
+def _improvement(tasks: Sequence[Comparison]) -> Table:
     rows, records = [], []
     for task in tasks:
         for (entry, other), estimate in task.improvements.items():
@@ -89,7 +89,7 @@ def _improvement(tasks: Sequence[Task]) -> Table:
     return Table("Probability of improvement", caption, 2, rows, records)
 
 
-def _relative(tasks: Sequence[Task]) -> Table:
+def _relative(tasks: Sequence[Comparison]) -> Table:
     """Laid out like the paper's Table II, a row for each task, unless that would be too wide."""
     rows, records = [], []
     tasks = [task for task in tasks if task.improvements]
@@ -111,7 +111,7 @@ def _relative(tasks: Sequence[Task]) -> Table:
     return Table("Relative percentages", caption, 2, rows, records)
 
 
-def _threshold(tasks: Sequence[Task], given: float | None) -> Table:
+def _threshold(tasks: Sequence[Comparison], given: float | None) -> Table:
     rows, records = [], []
     for task in tasks:
         threshold = task.default_threshold() if given is None else given
@@ -144,20 +144,20 @@ def _threshold(tasks: Sequence[Task], given: float | None) -> Table:
     return Table("Time to a threshold", caption, 1, rows, records)
 
 
-def _metrics(tasks: Sequence[Task]) -> Table:
+def _metrics(tasks: Sequence[Comparison]) -> Table:
     rows, records = [], []
     for task in tasks:
         means = {entry: entry.setting.means for entry in task.entries if entry.setting.results}
-        columns = {name for own in means.values() for name in own}
-        writers = {name: _writer([own.get(name, 0) for own in means.values()]) for name in columns}
-        for entry, own in means.items():
-            shown = {metric_name(name): writers[name](mean) for name, mean in own.items()}
+        columns = {name for figures in means.values() for name in figures}
+        writers = {name: _writer([figures.get(name, 0) for figures in means.values()]) for name in columns}
+        for entry, figures in means.items():
+            shown = {metric_name(name): writers[name](mean) for name, mean in figures.items()}
             rows.append({HEADING: task.name, "Setting": entry.name} | shown)
-            records.append({"task": task.name, "setting": entry.name} | own)
+            records.append({"task": task.name, "setting": entry.name} | figures)
     return Table("Every metric", "Final means, over the finished seeds that define each.", 1, rows, records)
 
 
-def _settings(tasks: Sequence[Task]) -> Table:
+def _settings(tasks: Sequence[Comparison]) -> Table:
     rows, records = [], []
     for task in tasks:
         for entries in grouped(task.entries, lambda entry: entry.setting.job["algorithm"]):

@@ -1,54 +1,51 @@
-"""The training loop, as an RLlib Algorithm. The command line, Python and Tune all drive this one class."""
+"""The RLlib Algorithm, which places the halves of a round. The command line, Python and Tune all drive this class."""
 
 import logging
 import tempfile
-import time
 import weakref
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import ray
+from pyarrow.fs import LocalFileSystem
 from ray.rllib.algorithms.algorithm import Algorithm
-from ray.rllib.utils import force_list
-from ray.rllib.utils.metrics import (
-    ENV_RUNNER_RESULTS,
-    EVALUATION_RESULTS,
-    LEARNER_RESULTS,
-    NUM_ENV_STEPS_SAMPLED_LIFETIME,
-)
+from ray.rllib.callbacks.utils import make_callback
+from ray.rllib.utils import force_list, merge_dicts
+from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 from ray.tune import PlacementGroupFactory
-from ray.tune.result import DONE
 
-from rl_service.checkpoint import read_checkpoint, write_checkpoint
-from rl_service.errors import InputError
-from rl_service.files import FINAL, IDENTITY, atomic_write, write_json
-from rl_service.jobs.plan import check_resources, make_plan
+from rl_service.helpers.errors import InputError
+from rl_service.helpers.files import FINAL, IDENTITY, atomic_write, write_json
+from rl_service.jobs.resolve import make_plan
 from rl_service.jobs.schema import Job
 from rl_service.jobs.upgrade import is_format_1, upgraded_job, upgraded_state
 from rl_service.rllib.cluster import reserve_workers, without_route_lookup
 from rl_service.rllib.config import MethodConfig
 from rl_service.rllib.groups import Learners, Runners
-from rl_service.saved_policy import Policy, fingerprint
-from rl_service.training.match import mean_scores
-from rl_service.training.randomness import Purpose
-from rl_service.training.rollout import Sample
+from rl_service.rllib.module import check_weights
+from rl_service.rllib.refusals import refuse_given, refusing
+from rl_service.saved.checkpoint import read_checkpoint, write_checkpoint
+from rl_service.saved.policy import Policy
+from rl_service.training.plan import Plan
+from rl_service.training.rounds import Rounds
 from rl_service.training.tape.substitutes import use_threads
-from rl_service.training.weights import Arrays
 
-REPORTS_PER_EVALUATION = 10
 CHECKPOINT_FILE = "checkpoint.npz"
 
 
+@refusing("add_module", "remove_module", "add_policy", "remove_policy", "get_policy", "evaluate_offline", "from_state")
+@refusing("compute_actions", "compute_single_action", "export_model", "export_policy_model", "export_policy_checkpoint")
+@refusing("restore_offline_eval_runners")
 class MethodAlgorithm(Algorithm):
     """One `train()` runs rounds of sampling and learning until a report is due: ten between evaluations."""
 
     config: Any
 
-    def __init__(self, config: Any = None, **kwargs: Any) -> None:
+    def __init__(self, config: Any = None, *, plan: Plan | None = None, **kwargs: Any) -> None:
+        """A caller that has resolved its job gives the `plan`, and no config."""
+        self._given_plan = plan
         with without_route_lookup():
-            super().__init__(config=config, **kwargs)
+            super().__init__(config={"job": plan.live_record} if plan else config or {}, **kwargs)
 
     @classmethod
     def default_resource_request(cls, config: Any) -> PlacementGroupFactory:
@@ -56,155 +53,106 @@ class MethodAlgorithm(Algorithm):
         return PlacementGroupFactory(Job.parse(job).resources.bundles)
 
     def setup(self, config: MethodConfig) -> None:
-        self._asked = config
-        plan = self.plan = make_plan(config.to_job())
-        check_resources(plan)
+        self._asked, plan = config, self._given_plan or make_plan(config.to_job())
+        plan.check_resources()
         if plan.stage.spec.reward_note:
             logging.getLogger("rl_service").warning(plan.stage.spec.reward_note)
-        resources = plan.job.resources
-        self.config = config.copy(copy_frozen=False).job(**plan.job.model_dump())
+        logging.getLogger("ray.rllib").setLevel(config.log_level)
+        self.plan, self.config = plan, config.copy(copy_frozen=False).job(**plan.live_record)
         self.config.freeze()
         self.callbacks = [kind() for kind in force_list(config.callbacks_class)]
         self._set_up_metrics()
-        self.env_steps = 0
-        self.evaluation: dict[str, Any] = {}  # the latest periodic one
-        self.between_rounds: Callable[[], None] = lambda: None  # called where the state can be saved
-        self._requested: list[Any] = []
-        self._weights: dict[str, Arrays] = {}
-
-        workers = self.config.copy(copy_frozen=False)
-        workers.plan, workers.seed = plan, None  # a seed would make RLlib reseed the process's global generators
-        workers.num_cpus_per_learner, workers.num_gpus_per_learner = resources.threads, resources.learner_gpus
-        use_threads(resources.threads)
-        self._reservation = reserve_workers(resources)
+        use_threads(plan.resources.threads)
+        self._reservation = reserve_workers(plan.resources)
         weakref.finalize(self, self._reservation.release)  # as Ray frees the actors of one that is never stopped
         try:
-            self.env_runner_group = Runners(workers, self._reservation)
-            self.learner_group = Learners(workers, self._reservation)
-            self.learner_group.start()
-            self._all_in_one = not (resources.env_runners or resources.learners or resources.learner_gpus)
-            if self._all_in_one:  # the runner then acts with the learner's own actors, and no weights are copied
-                self.env_runner.use(self.learner_group._learner.module)
-            self._take_weights(self.learner_group.first("actor_weights"))
+            learners = self.learner_group = Learners(plan, self._reservation, self.config)
+            shared = learners._learner.module if plan.resources.all_in_one else None  # then no weights are copied
+            runners = self.env_runner_group = Runners(plan, self._reservation, shared)
+            learners.start()
         except BaseException:
             self.cleanup()
             raise
-        for callback in self.callbacks:
-            callback.on_algorithm_init(algorithm=self, metrics_logger=self.metrics)
+        self.rounds = Rounds(plan, self.env_runner.actors, runners.workers, learners.workers)
+        self._call_back("on_algorithm_init")
 
     def cleanup(self) -> None:
         super().cleanup()
         self._reservation.release()
 
-    def training_step(self) -> None:
-        """One round. With `overlap`, the next round's sampling runs beside this one's learning, one round behind."""
-        runners = self.env_runner_group
-        self.sample: Sample = runners.collect(self._requested or runners.request(self._weights, self.env_steps))
-        self.env_steps += self.sample.env_steps
-        self._requested = runners.request(self._weights, self.env_steps) if self.config.overlap else []
-        self._take_weights(self.learner_group.learn(self.sample, self.env_steps, not self._all_in_one))
+    def _call_back(self, hook: str, **arguments: Any) -> None:
+        arguments |= {"algorithm": self} | ({} if hook == "on_checkpoint_loaded" else {"metrics_logger": self.metrics})
+        make_callback(hook, self.callbacks, getattr(self.config, f"callbacks_{hook}"), kwargs=arguments)
 
-    def _take_weights(self, weights: dict[str, Arrays]) -> None:
-        self._weights = weights
-        self.env_runner.set_weights(weights)
+    @property
+    def env_steps(self) -> int:
+        return self.rounds.env_steps
+
+    def training_step(self) -> None:
+        self.rounds.play()
 
     def step(self) -> dict[str, Any]:
-        plan, first_step, started = self.plan, self.env_steps, time.perf_counter()
-        scores: list[np.ndarray] = []
-        infos: list[dict[str, float]] = []
-
-        def passed(multiple: float) -> bool:
-            return first_step // multiple < self.env_steps // multiple or first_step < plan.steps <= self.env_steps
-
-        while not scores or not passed(plan.evaluate_every / REPORTS_PER_EVALUATION):
-            self.training_step()
-            scores.append(self.sample.scores)
-            infos += self.sample.infos
-            if not passed(plan.evaluate_every):  # or a resumed run would skip that evaluation
-                self.between_rounds()
-        speed = (self.env_steps - first_step) / (time.perf_counter() - started)
-        if passed(plan.evaluate_every) or not self.evaluation:
-            self.evaluation = self.evaluate() | {"env_steps": self.env_steps}
-        return {
-            "env_steps": self.env_steps,
-            NUM_ENV_STEPS_SAMPLED_LIFETIME: self.env_steps,
-            "env_steps_per_second": speed,
-            ENV_RUNNER_RESULTS: mean_scores(self.sample.score_names, np.concatenate(scores), infos),
-            LEARNER_RESULTS: self.learner_group.first("report"),
-            EVALUATION_RESULTS: self.evaluation,
-            DONE: self.env_steps >= plan.steps,
-        }
+        report = self.rounds.until_report(self.training_step, self.evaluate)
+        report[NUM_ENV_STEPS_SAMPLED_LIFETIME] = self.env_steps
+        return merge_dicts(report, self.metrics.compile()) if self.metrics.stats else report  # what callbacks logged
 
     def evaluate(self, *, episodes: int | None = None, test: bool = False) -> dict[str, Any]:
         """Score the current policy; with `test`, on episodes that periodic evaluation never sees."""
-        plan = self.plan
-        actors = self.env_runner.actors | plan.frozen | plan.scripted
-        purpose, usual = (Purpose.TEST, plan.episodes) if test else (Purpose.SELECTION, plan.periodic_episodes)
-        return plan.stage.evaluator(plan.job.seed)(actors, episodes or usual, purpose)
+        self._call_back("on_evaluate_start")
+        evaluation = self.rounds.evaluate(episodes, test)
+        self._call_back("on_evaluate_end", evaluation_metrics=evaluation)
+        return evaluation
 
     def team_policy(self) -> Policy:
         """The current policy, as `load_policy` would give it. It shares the algorithm's weights."""
-        job = self.plan.job.as_data()
-        about = {key: job[key] for key in ("algorithm", "env", "team_reward", "team_mean_over")}
-        about |= {
-            "agents": self.plan.stage.spec.everyone.agents,
-            "env_steps": self.env_steps,
-            "evaluation": self.evaluation,
-        }
-        return Policy(self.env_runner.actors | self.plan.frozen, about)
+        about = {key: self.plan.record[key] for key in ("algorithm", "env", "team_reward", "team_mean_over")}
+        about |= {"agents": self.plan.stage.spec.everyone.agents, "env_steps": self.env_steps}
+        return Policy(self.rounds.actors | self.plan.frozen, about | {"evaluation": self.rounds.evaluation})
 
-    def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        """Everything that an exact resume needs, as arrays and plain data. Replay is a view, not a copy."""
-        ahead = self.env_runner_group.collect(self._requested) if self._requested else None
-        return {
-            "algorithm": self.config.algorithm,
-            "env_steps": self.env_steps,
-            "iteration": self._iteration,
-            "evaluation": self.evaluation,
-            "frozen_teams": fingerprint(self.plan.frozen),
-            "spaces": self.plan.fingerprint["spaces"],
-            "learner": self.learner_group.first("get_state"),
-            "runners": self.env_runner_group.get_states(),
-            "sampled_ahead": ahead and ahead.get_state(),
-        }
+    def set_weights(self, weights: dict[str, Any]) -> None:
+        """Any part of what `get_weights` gives, for the learners and the runners."""
+        check_weights(weights, self.get_weights())
+        self.learner_group.set_weights(weights)
+        self.env_runner_group.sync_weights(from_worker_or_learner_group=self.learner_group)
+
+    def get_state(self, components: Any = None, **kwargs: Any) -> dict[str, Any]:
+        refuse_given(components=components, **kwargs)
+        return self.rounds.get_state() | {"iteration": self._iteration}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        state = upgraded_state(state)
-        if state["algorithm"] != self.config.algorithm:
-            raise InputError(f"this checkpoint is of {state['algorithm']}, not of {self.config.algorithm}")
-        if state["frozen_teams"] != fingerprint(self.plan.frozen):
-            raise InputError("teams: a frozen team's saved policy has changed since this run began; put it back")
-        if state.get("spaces") not in (None, self.plan.fingerprint["spaces"]):
-            raise InputError("env: its agents or their spaces have changed since this checkpoint was made")
-        self.env_steps, self._iteration, self.evaluation = state["env_steps"], state["iteration"], state["evaluation"]
-        self.learner_group.each("set_state", state["learner"])
-        self.env_runner_group.set_states(state["runners"])
-        self._requested = [Sample.from_state(state["sampled_ahead"])] if state["sampled_ahead"] else []
-        self._take_weights(self.learner_group.first("actor_weights"))
+        self.rounds.set_state(upgraded_state(state))
+        self._iteration = state["iteration"]
+
+    def get_ctor_args_and_kwargs(self) -> tuple[tuple, dict[str, Any]]:
+        """A job outlives Ray's versions better than a pickled config."""
+        return ({"job": self.plan.live_record, **self.config.stock_options()},), {}
 
     def save_to_path(self, path: str | Path | None = None, **kwargs: Any) -> str:
         """A directory for `restore_from_path`, `from_checkpoint` and `load_policy`."""
-        directory = _local(path or tempfile.mkdtemp())
+        directory = _local(path or tempfile.mkdtemp(), **kwargs)
         if (directory / IDENTITY).exists():
             raise InputError(f"{directory} is a run's directory, whose policy this would replace; choose another")
         directory.mkdir(parents=True, exist_ok=True)
         write_checkpoint(directory / CHECKPOINT_FILE, self.get_state())
         self.team_policy().save(directory / FINAL)
-        # RLlib's `from_checkpoint` reads these two. A job outlives Ray's versions better than a pickled config.
+        # RLlib's `from_checkpoint` reads these three.
         write_json(directory / "rllib_checkpoint.json", {"type": "Algorithm", "checkpoint_version": "2.1"})
         (directory / "algorithm_state.pkl").touch()
-        arguments = {"job": self.plan.job.model_dump(), "callbacks_class": self.config.callbacks_class}
         with atomic_write(directory / self.CLASS_AND_CTOR_ARGS_FILE_NAME) as file:
-            ray.cloudpickle.dump({"class": type(self), "ctor_args_and_kwargs": ((arguments,), {})}, file)
+            ray.cloudpickle.dump({"class": type(self), "ctor_args_and_kwargs": self.get_ctor_args_and_kwargs()}, file)
         return str(directory)
 
-    def restore_from_path(self, path: str | Path, *args: Any, **kwargs: Any) -> None:
-        state = read_checkpoint(_local(path) / CHECKPOINT_FILE)
+    def restore_from_path(self, path: str | Path, **kwargs: Any) -> None:
+        state = read_checkpoint(_local(path, **kwargs) / CHECKPOINT_FILE)
         if is_format_1(state):  # it was built with today's presets for the keys that format 1 lacked
             job = upgraded_job({key: value for key, value in self._asked.to_job().items() if key != "team_mean_over"})
             self.cleanup()
             self.setup(self._asked.copy(copy_frozen=False).job(**job))
         self.set_state(state)
+        self._call_back("on_checkpoint_loaded")
+
+    def load_checkpoint(self, checkpoint_dir: str) -> None:
+        self.restore_from_path(checkpoint_dir)  # the stock one would call back a second time
 
     @classmethod
     def from_checkpoint(cls, path: Any, *args: Any, **kwargs: Any) -> Self:
@@ -219,7 +167,8 @@ class MethodAlgorithm(Algorithm):
             super()._setup_logdir()
 
 
-def _local(path: str | Path) -> Path:
+def _local(path: str | Path, filesystem: Any = None, **others: Any) -> Path:
+    refuse_given(filesystem=filesystem and not isinstance(filesystem, LocalFileSystem), **others)
     if "://" in str(path):
         raise InputError(f"'{path}' should be a local directory; for storage URIs use `rl-service train --out`")
     return Path(path).expanduser().resolve()

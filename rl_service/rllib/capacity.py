@@ -15,7 +15,7 @@ from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from rl_service.errors import InputError
+from rl_service.helpers.errors import InputError
 
 Bundle = dict[str, float]
 POLL_SECONDS = 2
@@ -83,7 +83,9 @@ def can_grow() -> bool:
 
 def _autoscaler_gave_up(group: PlacementGroup) -> bool:
     reply = GetClusterStatusReply.FromString(ray._private.worker.global_worker.gcs_client.get_cluster_status())
-    return any(group.id.hex() in own.details for own in reply.autoscaling_state.infeasible_gang_resource_requests)
+    return any(
+        group.id.hex() in request.details for request in reply.autoscaling_state.infeasible_gang_resource_requests
+    )
 
 
 def fits(wanted: Sequence[Bundle], nodes: Sequence[Mapping[str, float]]) -> bool:

@@ -15,13 +15,15 @@ import psutil
 import ray
 from ray._private import ray_constants
 
-from rl_service.jobs.schema import Resources
 from rl_service.rllib.capacity import Reservation, reserve
+from rl_service.training.resources import Resources
 
 
 def interface_with(address: str) -> str:
     """The name of this machine's network interface that has the address; empty if none has."""
-    names = (name for name, own in psutil.net_if_addrs().items() if any(entry.address == address for entry in own))
+    names = (
+        name for name, entries in psutil.net_if_addrs().items() if any(entry.address == address for entry in entries)
+    )
     return next(names, "")
 
 

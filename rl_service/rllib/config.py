@@ -2,20 +2,23 @@
 
 from collections.abc import Mapping
 from enum import Enum
+from inspect import signature
 from typing import Any, ClassVar, Self
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.utils import force_list
 from ray.tune.result import STDERR_FILE, STDOUT_FILE, TRIAL_INFO
 
-from rl_service.errors import InputError, suggestion
+from rl_service.helpers.errors import InputError, suggestion
 from rl_service.jobs.files import merged, nested
-from rl_service.jobs.plan import Plan, make_plan
+from rl_service.jobs.resolve import make_plan
 from rl_service.jobs.schema import SECTIONS, Evaluation, Job
 from rl_service.policies import method_class
-from rl_service.rllib.env_runner import TeamEnvRunner
-from rl_service.rllib.learner import TeamLearner
 from rl_service.rllib.module import module_spec
+from rl_service.rllib.refusals import HOOKS, WORKING, no_effect, refusing
+from rl_service.rllib.workers import TeamLearner
 
 
 class Unset(Enum):
@@ -34,23 +37,12 @@ RENAMED = {
     "resources.gpus": "num_gpus_per_learner",
 }
 ATTRIBUTES = {key: RENAMED.get(key, key.rpartition(".")[2]) for key in FIELDS}  # that hold each key
-REPLACED = {  # stock RLlib settings that would do nothing here, and what to set instead
-    "train_batch_size": "training(batch_size=...)",
-    "_train_batch_size_per_learner": "training(batch_size=...)",
-    "minibatch_size": "training(minibatches=...)",
-    "num_epochs": "training(epochs=...)",
-    "lr": "training(actor_lr=..., critic_lr=...)",
-    "rollout_fragment_length": "training(rollout_length=...)",
-    "num_envs_per_env_runner": "training(num_envs=...)",
-    "evaluation_interval": "evaluation(every=...)",
-    "evaluation_num_env_runners": "nothing: evaluation runs in the driver",
-    "_model_config": "training(actor_width=..., critic_width=...)",
-    "model": "training(actor_width=..., critic_width=...)",
-    "replay_buffer_config": "training(replay_size=...)",
-    "policies_to_train": "job(teams=...)",
-}
+# RLlib's defaults for these do not describe this library, so even they are refused.
+UNSET = ("lr", "train_batch_size", "num_epochs", "rollout_fragment_length", "num_envs_per_env_runner")
 
 
+@refusing("build_learner", "build_learner_group", "build_learner_connector")
+@refusing("build_env_to_module_connector", "build_module_to_env_connector")
 class MethodConfig(AlgorithmConfig):
     """Each of the method's settings is an attribute; the preset fills in those that are left unset."""
 
@@ -59,16 +51,10 @@ class MethodConfig(AlgorithmConfig):
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class or self.algorithm_class)
-        self.env_runner_cls = TeamEnvRunner
-        self._dont_auto_sync_env_runner_states = True
-        self.broadcast_env_runner_states = self.merge_env_runner_states = False
-        self.validate_env_runners_after_construction = False
-        self.delay_between_env_runner_restarts_s = 0
         self.log_sys_usage = False
         for key, field in FIELDS.items():
             setattr(self, ATTRIBUTES[key], None if field.is_required() else field.get_default())
-        self.plan: Plan | None = None  # only on the copy that a built algorithm gives its workers
-        for name in self.setting_names():
+        for name in (*UNSET, *self.setting_names()):
             setattr(self, name, Unset.PRESET)
 
     @classmethod
@@ -79,6 +65,8 @@ class MethodConfig(AlgorithmConfig):
         """The method's settings: `rl-service list ALGORITHM` names them."""
         for name, value in settings.items():
             if name not in self.setting_names():
+                if name in signature(super().training).parameters:
+                    raise no_effect(name)
                 raise InputError(f"unknown key 'training.{name}'; {suggestion(name, self.setting_names())}")
             setattr(self, name, value)
         return self
@@ -118,17 +106,37 @@ class MethodConfig(AlgorithmConfig):
                 raise InputError(
                     f"unknown key '{key}'; {suggestion(key, [*self.setting_names(), *ATTRIBUTES.values()])}"
                 )
+        if stock.keys() == {"callbacks_class"} and "job" in config_dict:  # a checkpoint of format 1 may have any hooks
+            self._validate_config = False
         return super().update_from_dict(stock).job(**config_dict.get("job", {}))
 
+    def to_dict(self) -> dict[str, Any]:
+        """Without what is unset, so that Tune's schedulers draw a first value for it."""
+        return {key: value for key, value in super().to_dict().items() if value is not Unset.PRESET and key != "class"}
+
+    def get_state(self) -> dict[str, Any]:
+        """RLlib leaves out whatever is -1, its mark of a deprecated option."""
+        return super().get_state() | {name: getattr(self, name) for name in self.setting_names()}
+
+    def stock_options(self) -> dict[str, Any]:
+        """Those that work, and that a job has no key for."""
+        return {name: getattr(self, name) for name in WORKING}
+
     def validate(self) -> None:
+        """Whatever else differs from RLlib's default is refused, including what a later RLlib adds."""
         Job.parse(self.to_job())
-        untouched = type(self)()
-        for name, instead in REPLACED.items():
-            if name not in self.setting_names() and getattr(self, name, None) != getattr(untouched, name, None):
-                raise InputError(f"{name.lstrip('_')} has no effect on this algorithm; set {instead}")
+        untouched, working = type(self)().get_state(), {*WORKING, *ATTRIBUTES.values(), *self.setting_names()}
+        idle = [
+            name for name, value in self.get_state().items() if value != untouched.get(name) and name not in working
+        ]
+        for hook in vars(RLlibCallback).keys() - HOOKS:
+            defined = (getattr(kind, hook, None) for kind in force_list(self.callbacks_class) if isinstance(kind, type))
+            idle += [hook for method in defined if hook.startswith("on_") and method is not vars(RLlibCallback)[hook]]
+        if idle and self._validate_config:
+            raise no_effect(idle[0])
 
     def get_default_learner_class(self) -> type:
         return TeamLearner
 
     def get_default_rl_module_spec(self) -> Any:
-        return module_spec(self.plan or make_plan(self.to_job())).rl_module_specs[DEFAULT_MODULE_ID]
+        return module_spec(make_plan(self.to_job())).rl_module_specs[DEFAULT_MODULE_ID]

@@ -12,9 +12,11 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.util import log_once
 
-from rl_service.jobs.plan import Plan
+from rl_service.contract.specs import TeamSpec
+from rl_service.helpers.errors import InputError, suggestion
 from rl_service.policies.actors import Mode
-from rl_service.specs import TeamSpec
+from rl_service.training.plan import Plan
+from rl_service.training.weights import Arrays, to_arrays, to_tensors
 
 log_once("RLModule(config=[RLModuleConfig object])")  # RLlib warns of its own use of this, once
 
@@ -29,6 +31,14 @@ class TeamModule(TorchRLModule, InferenceOnlyAPI):
     def get_non_inference_attributes(self) -> list[str]:
         return ["method"]
 
+    def get_state(self, *args: Any, inference_only: bool = False, **kwargs: Any) -> Arrays:
+        """The actor's weights stand under one name. RLlib's own would round the statistics to float32."""
+        left_out = "method." if inference_only else "method.actor."
+        return to_arrays({name: values for name, values in self.state_dict().items() if not name.startswith(left_out)})
+
+    def set_state(self, state: Arrays) -> None:
+        self.load_state_dict(to_tensors(state), strict=False)
+
     @torch.no_grad()
     def _forward(self, batch: dict[str, Any], mode: Mode = Mode.GREEDY, **kwargs: Any) -> dict[str, Any]:
         """From `obs` [B, N, size], and optionally `action_mask` and `state_in`, to `actions` and `state_out`."""
@@ -41,6 +51,17 @@ class TeamModule(TorchRLModule, InferenceOnlyAPI):
 
     def _forward_exploration(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         return self._forward(batch, Mode.EXPLORE)
+
+
+def check_weights(given: dict[str, Any], known: dict[str, Any], path: str = "") -> None:
+    """RLlib would skip a name that it does not know."""
+    for name, values in given.items():
+        if name not in known:
+            raise InputError(f"there are no weights '{path}{name}'; {suggestion(name, known)}")
+        if isinstance(values, dict):
+            check_weights(values, known[name], f"{name}/")
+        elif np.shape(values) != known[name].shape:
+            raise InputError(f"the weights '{path}{name}' have shape {known[name].shape}, not {np.shape(values)}")
 
 
 def module_ids(plan: Plan) -> dict[str, str]:
@@ -64,6 +85,6 @@ def module_spec(plan: Plan, inference_only: bool = False) -> MultiRLModuleSpec:
             observation_space,
             action_space,
             inference_only=inference_only,
-            model_config={"learning": plan.learning[team], "seed": plan.job.seed},
+            model_config={"learning": plan.learning[team], "seed": plan.seed},
         )
     return MultiRLModuleSpec(rl_module_specs=specs)

@@ -4,13 +4,12 @@ import json
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from safetensors import SafetensorError
 
-from rl_service.checkpoint import read_checkpoint, write_checkpoint
-from rl_service.errors import InputError
-from rl_service.files import (
+from rl_service.helpers.errors import InputError
+from rl_service.helpers.files import (
     BEST,
     CHECKPOINTS,
     EARLIER,
@@ -33,6 +32,10 @@ from rl_service.jobs.fingerprints import fingerprint_of_format_1
 from rl_service.jobs.identity import Fingerprint, continued_job, first_change
 from rl_service.jobs.upgrade import upgraded_job
 from rl_service.runs.metrics import MetricsFile
+from rl_service.saved.checkpoint import read_checkpoint, write_checkpoint
+
+if TYPE_CHECKING:
+    from rl_service.training.plan import Plan
 
 CHECKPOINTS_KEPT = 2  # the one before the newest is the way out of a damaged disk block
 CHECKPOINT_NAME = "[0-9]" * 12 + ".npz"
@@ -91,6 +94,13 @@ class RunDirectory:
             return {}
         with reading(policy, SafetensorError):
             return fingerprint_of_format_1(policy, job)
+
+    def plan_to_continue(self, requested: Mapping[str, Any], plan: Plan) -> Plan:
+        """`plan`, unless the stored job keeps settings that today's presets would change."""
+        from rl_service.jobs.resolve import make_plan  # reports read directories, and need no torch
+
+        job = self.job_to_continue(requested, plan.record)
+        return plan if job == plan.record else make_plan(job)
 
     def job_to_continue(self, requested: Mapping[str, Any], resolved: dict[str, Any]) -> dict[str, Any]:
         """The job to run here, given the one that the user asked for."""

@@ -10,19 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from rl_service.errors import InputError
+from rl_service.helpers.errors import InputError
 from rl_service.jobs.files import flattened, merged
 from rl_service.jobs.fingerprints import code_fingerprint
 from rl_service.jobs.identity import has_other_code
 from rl_service.jobs.schema import Job
-from rl_service.jobs.stage import Stage, saved_actor, scripted_actors, set_stage
+from rl_service.jobs.stage import saved_actor, scripted_actors, set_stage
 from rl_service.policies.actors import Actor, Mode
 from rl_service.runs.directory import RunDirectory
-from rl_service.saved_policy import load_policy
+from rl_service.saved.policy import load_policy
+from rl_service.saved.video import FRAMES_PER_SECOND, fitted
+from rl_service.training.evaluation import Evaluator
 from rl_service.training.match import Match
 from rl_service.training.randomness import Purpose
+from rl_service.training.stage import Stage
 from rl_service.training.tape.substitutes import use_threads
-from rl_service.video import FRAMES_PER_SECOND, fitted
 
 CHANGEABLE = (
     "env",
@@ -56,7 +58,7 @@ class StoredRun:
 
     def evaluate(self) -> dict[str, Any]:
         """Without overrides, this is the `evaluation` of result.json."""
-        return self.stage.evaluator(self.job.seed)(self.actors, self.episodes, Purpose.TEST)
+        return Evaluator(self.stage, self.job.seed)(self.actors, self.episodes, Purpose.TEST)
 
     def film(self) -> list[np.ndarray]:
         """A few greedy episodes, one after another; each one's last frame is held for half a second."""
@@ -69,7 +71,7 @@ class StoredRun:
                 raise FilmIsFull
 
         drawing = replace(self.stage.make_env, drawn=True)
-        evaluator = replace(self.stage.evaluator(self.job.seed), make_env=drawing, copies=1)
+        evaluator = Evaluator(replace(self.stage, make_env=drawing, evaluation_copies=1), self.job.seed)
         with suppress(FilmIsFull):
             evaluator.play(self.actors, min(self.episodes, FILMED_EPISODES), Purpose.TEST, Mode.GREEDY, watch)
         return frames
@@ -84,7 +86,7 @@ def open_run(path: Path, overrides: Mapping[str, Any], best: bool = False) -> St
         if not any(key == allowed or key.startswith(f"{allowed}.") for allowed in CHANGEABLE):
             raise InputError(f"{key} has no effect on a trained policy; evaluate takes {', '.join(CHANGEABLE)}")
     use_threads(job.resources.threads)
-    stage, own = set_stage(job), load_policy(path, best).actors
+    stage, saved = set_stage(job), load_policy(path, best, imports=True).actors
     actors = scripted_actors(job, stage)
     if not any(key.startswith(("env", "teams")) for key in overrides) and has_other_code(
         directory.identity.get("fingerprint", {}), code_fingerprint(stage.modules)
@@ -94,7 +96,8 @@ def open_run(path: Path, overrides: Mapping[str, Any], best: bool = False) -> St
         if team.name not in actors:
             # A team that was frozen in training is saved with the run, so its first home may be gone.
             other = flattened(overrides).get(f"teams.{team.name}.policy")
-            actors[team.name] = saved_actor(load_policy(other).actors if other else own, team, str(other or path))
+            source = load_policy(other, imports=True).actors if other else saved
+            actors[team.name] = saved_actor(source, team, str(other or path))
     return StoredRun(job, stage, actors)
 
 

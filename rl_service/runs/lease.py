@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import psutil
 
-from rl_service.errors import InputError, TrainingError
+from rl_service.helpers.errors import InputError, TrainingError
 
 HEARTBEAT_SECONDS, LEASE_SECONDS = 3, 10
 
@@ -22,7 +22,7 @@ def in_use(name: str) -> InputError:
 
 @dataclass
 class Lease:
-    name: str  # of the place
+    name: str  # of the workspace
     read: Callable[[], str]  # empty if nobody holds it
     write: Callable[[str], object]
     owner: str = field(default_factory=lambda: f"{socket.gethostname()} {os.getpid()} {uuid.uuid4().hex}")
@@ -68,5 +68,5 @@ class Lease:
 
     def _keep_renewing(self, released: threading.Event) -> None:
         while not released.wait(HEARTBEAT_SECONDS):
-            with suppress(OSError, TrainingError):  # the next write to the place reports either
+            with suppress(OSError, TrainingError):  # the next write to the workspace reports either
                 self.renew()

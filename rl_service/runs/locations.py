@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from rl_service.errors import InputError
+from rl_service.helpers.errors import InputError
 from rl_service.runs.store import connect, experiment_name, failure, is_database_server, sqlite_file, tracking_uri
 
 

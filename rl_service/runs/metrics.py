@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rl_service.files import reading, write_text
+from rl_service.helpers.files import reading, write_text
 from rl_service.jobs.files import flattened
 
 Row = dict[str, float]

@@ -8,21 +8,21 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from rl_service.errors import InputError, TrainingError
-from rl_service.files import EARLIER, RESULT
+from rl_service.helpers.errors import InputError, TrainingError
+from rl_service.helpers.files import EARLIER, RESULT
+from rl_service.helpers.uris import ESCAPE_IT, has_unescaped_password, shown, without_secrets
 from rl_service.runs.lease import HEARTBEAT_SECONDS, Lease
-from rl_service.uris import ESCAPE_IT, has_unescaped_password, shown, without_secrets
 
 LOCK = ".lock"
 OUTAGE_SECONDS = 600
 FLAT_STORES = ("s3", "gcs", "abfs")  # which need no folders
 
-Wanted = Callable[[str], bool]  # of a file's path inside the place
+Wanted = Callable[[str], bool]  # of a file's path inside the workspace
 
 log = logging.getLogger("rl_service")
 
 
-class RemotePlace:
+class RemoteWorkspace:
     def __init__(self, uri: str) -> None:
         from pyarrow import fs  # slow to import
 
@@ -63,7 +63,7 @@ class RemotePlace:
         self._published = self._local_files()
 
     @contextmanager
-    def owned(self, wanted: Wanted) -> Iterator[RemotePlace]:
+    def owned(self, wanted: Wanted) -> Iterator[RemoteWorkspace]:
         with ExitStack() as holding:
             try:
                 self._take_lease(holding)

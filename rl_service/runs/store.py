@@ -9,8 +9,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from rl_service.errors import TrainingError
-from rl_service.uris import ESCAPE_IT, has_unescaped_password, shown, without_secrets
+from rl_service.helpers.errors import TrainingError
+from rl_service.helpers.uris import ESCAPE_IT, has_unescaped_password, shown, without_secrets
 
 SQLITE = "sqlite:///"
 EXPERIMENT = "rl-service"

@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from rl_service.helpers.uris import without_passwords
 from rl_service.runs.metrics import Row
 from rl_service.runs.store import failure, open_store
-from rl_service.uris import without_passwords
 
 SYNC_SECONDS, CLOSING_SECONDS = 10, 90
 MAX_METRICS, MAX_PARAMS = 1000, 100  # in one of MLflow's batches
@@ -30,16 +30,16 @@ log = logging.getLogger("rl_service")
 
 
 @dataclass
-class Record:
+class TrackedRun:
     """What one MLflow run should hold."""
 
     id: str
     name: str
     params: Mapping[str, Any]
     tags: Mapping[str, Any]  # unlike params, these may change
-    home: Mapping[str, str]  # a `Place`'s. A copy of a directory has its id, but gets an MLflow run of its own
+    home: Mapping[str, str]  # a `Workspace`'s. A copy of a directory has its id, but gets an MLflow run of its own
     rows: Callable[[], Sequence[Row]] = list
-    parent: Record | None = None
+    parent: TrackedRun | None = None
     status: str = "RUNNING"
     summary: Mapping[str, float] = field(default_factory=dict)  # final figures, with their `env_steps`
     artifacts: Sequence[Path] = ()
@@ -48,7 +48,7 @@ class Record:
 class Tracker:
     """Syncs in the background until it is closed. With no `uri`, it leaves that to someone else."""
 
-    def __init__(self, uri: str | None, record: Record) -> None:
+    def __init__(self, uri: str | None, record: TrackedRun) -> None:
         self.uri, self.record = uri, record
         self.up_to_date, self._failure = False, ""
         self._client: Any = None
@@ -122,7 +122,7 @@ class Tracker:
             self._client.update_run(run.info.run_id, "RUNNING")
 
 
-def find_or_create(client: Any, experiment: str, record: Record) -> Any:
+def find_or_create(client: Any, experiment: str, record: TrackedRun) -> Any:
     for run in client.search_runs([experiment], f"tags.`{ID_TAG}` = '{record.id}'"):
         if _is_at(run.data.tags, record.home):
             return run

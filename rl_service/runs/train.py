@@ -10,17 +10,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rl_service.errors import Interrupted, WorkerLost
-from rl_service.files import BEST, FINAL, JOB, METRICS, RESULT
+from rl_service.helpers.errors import Interrupted, WorkerLost
+from rl_service.helpers.files import BEST, FINAL, JOB, METRICS, RESULT
 from rl_service.jobs.files import flattened
 from rl_service.jobs.identity import continued_fingerprint, digest_of, setting_of, task_of
-from rl_service.jobs.plan import Plan, make_plan
 from rl_service.rllib.algorithm import MethodAlgorithm
 from rl_service.rllib.algorithms import algorithm_classes
 from rl_service.runs.directory import RunDirectory
 from rl_service.runs.metrics import Row, evaluation_in, read_rows, report_row
-from rl_service.runs.place import Place
-from rl_service.runs.tracking import Record, Tracker
+from rl_service.runs.tracking import TrackedRun, Tracker
+from rl_service.runs.workspace import Workspace
+from rl_service.training.plan import Plan
 
 # A stop may allow no time to save: `ray job stop` gives 3 s. So checkpoints come as often as they cost little.
 SHORTEST_GAP, LONGEST_GAP, SAVING_SHARE = 10, 600, 0.02
@@ -31,11 +31,11 @@ log = logging.getLogger("rl_service")
 
 @dataclass
 class Run:
-    """The caller owns `place`, and has planned `requested`."""
+    """The caller owns `workspace`, and `plan` is the one that its directory is to go on with."""
 
     requested: Mapping[str, Any]
     plan: Plan
-    place: Place
+    workspace: Workspace
     tracking_uri: str | None
     launched: float = field(default_factory=time.time)
     stop: threading.Event = field(default_factory=threading.Event)  # set it to save and raise `Interrupted`
@@ -44,25 +44,21 @@ class Run:
     pauses_at: Callable[[Row], bool] = lambda row: False  # like `stop`, but at a row of the caller's choice
     name: str = ""  # in MLflow, with these `tags`, under this `parent`
     tags: Mapping[str, Any] = field(default_factory=dict)
-    parent: Record | None = None
+    parent: TrackedRun | None = None
     allow_changed_code: bool = False
 
     def __post_init__(self) -> None:
-        self.directory = RunDirectory(self.place.path, self.place.name)
+        self.directory = RunDirectory(self.workspace.path, self.workspace.name)
         self._tracker: Tracker | None = None
 
     def complete(self) -> dict[str, Any]:
         """Start, resume or extend the run. If it is finished already, only bring MLflow up to date."""
-        resolved = self.plan.job.as_data()
-        job = self.directory.job_to_continue(self.requested, resolved)
-        if job != resolved:
-            self.plan = make_plan(job | {"env": self.plan.job.env})
         result = self.directory.result()
         if result and result["env_steps"] >= self.plan.steps:
-            log.info("The run in %s is finished; give a larger `steps` to extend it.", self.place.name)
+            log.info("The run in %s is finished; give a larger `steps` to extend it.", self.workspace.name)
             self.sync("FINISHED")
             return result
-        stored, owner = self.directory.stored_fingerprint(job), self.directory.owner
+        stored, owner = self.directory.stored_fingerprint(self.plan.record), self.directory.owner
         self._fingerprint = continued_fingerprint(stored, self.plan.fingerprint, owner, self.allow_changed_code)
         try:
             result = self._outlast_faults()
@@ -97,7 +93,8 @@ class Run:
     def _attempt(self) -> dict[str, Any]:
         saved = self.directory.load_checkpoint() or {"rows": 0, "wall_seconds": 0.0, "best_return": None}
         self.directory.metrics.read(saved["rows"])
-        algorithm = self._build()
+        algorithm = algorithm_classes(self.plan.scored.algorithm)[0](plan=self.plan)
+        algorithm.rounds.between_rounds = partial(self._save_if_due, algorithm)
         try:
             self._resume(algorithm, saved)
             self._tracker = self._tracker or self._track("RUNNING")
@@ -107,16 +104,10 @@ class Run:
         finally:
             algorithm.stop()
 
-    def _build(self) -> MethodAlgorithm:
-        _, config_class = algorithm_classes(self.plan.job.algorithm)
-        algorithm = config_class().job(**self.plan.job.model_dump()).build_algo()
-        algorithm.between_rounds = partial(self._save_if_due, algorithm)
-        return algorithm
-
     def _resume(self, algorithm: MethodAlgorithm, saved: dict[str, Any]) -> None:
         if "algorithm" in saved:
             algorithm.set_state(saved.pop("algorithm"))  # or its replay would stay in memory
-        self.directory.begin(self.requested, self.plan.job.as_data(), self._fingerprint)
+        self.directory.begin(self.requested, self.plan.record, self._fingerprint)
         self.directory.metrics.rewrite()
         self._best_return = saved["best_return"]
         if not self._tracker:  # on a restart in this process, the clock has kept running
@@ -130,7 +121,7 @@ class Run:
         self._schedule_saving(0)
         while algorithm.env_steps < self.plan.steps:
             row = report_row(algorithm.train(), self._wall_seconds)
-            self.place.check_owned()
+            self.workspace.check_owned()
             self.directory.metrics.append(row)
             self._save_if_due(algorithm, evaluation_in(row).get("return_mean"), self.pauses_at(row))
             self.on_report(row)
@@ -141,18 +132,18 @@ class Run:
         stopping = (pause or self.stop.is_set()) and algorithm.env_steps < self.plan.steps
         due = stopping or started > self._next_saving
         if due or evaluated is not None:  # policies first: whatever a checkpoint says has happened is on disk
-            self.place.check_owned()
+            self.workspace.check_owned()
             self._save_policies(algorithm, evaluated)
-            if checkpointed := due or not self.plan.job.resources.lean_checkpoints:
+            if checkpointed := due or not self.plan.resources.lean_checkpoints:
                 self._save_checkpoint(algorithm)
-            self.place.publish()
+            self.workspace.publish()
             if checkpointed:
                 self._schedule_saving(time.monotonic() - started)
         if stopping:
             raise Interrupted(f"Stopped and saved at step {algorithm.env_steps:,}")
 
     def _schedule_saving(self, last_cost: float) -> None:
-        gap = LONGEST_GAP if self.plan.job.resources.lean_checkpoints else max(last_cost / SAVING_SHARE, SHORTEST_GAP)
+        gap = LONGEST_GAP if self.plan.resources.lean_checkpoints else max(last_cost / SAVING_SHARE, SHORTEST_GAP)
         self._next_saving = time.monotonic() + min(gap, LONGEST_GAP)
 
     def _save_policies(self, algorithm: MethodAlgorithm, evaluated_return: float | None) -> None:
@@ -172,8 +163,8 @@ class Run:
         self.directory.save_checkpoint(algorithm.env_steps, state)
 
     def _finish(self, algorithm: MethodAlgorithm) -> dict[str, Any]:
-        evaluation, job = algorithm.evaluate(test=True), self.plan.job.as_data()
-        self.place.check_owned()
+        evaluation, job = algorithm.evaluate(test=True), self.plan.record
+        self.workspace.check_owned()
         algorithm.team_policy().save(self.directory.path / FINAL)
         result = {key: job[key] for key in ("algorithm", "env", "seed")}
         result |= {
@@ -183,22 +174,22 @@ class Run:
             "evaluation": evaluation,
         }
         self.directory.finish(result)
-        if self.plan.job.resources.lean_checkpoints:
+        if self.plan.resources.lean_checkpoints:
             self.directory.drop_checkpoints()
         return result
 
     def _track(self, status: str) -> Tracker:
         assert self.directory.identity
-        job = self.plan.job.as_data()
+        job = dict(self.plan.record)
         setting = setting_of(job, self.directory.stored_fingerprint(job))
         changing = flattened({key: job.pop(key) for key in ("steps", "resources")})
         changing |= {"task_id": digest_of(task_of(setting)), "setting_id": digest_of(setting)}
-        record = Record(
+        record = TrackedRun(
             id=self.directory.identity["id"],
             name=self.name or f"{job['algorithm']} seed {job['seed']} on {job['env']}",
             params=flattened(job),
             tags={"algorithm": job["algorithm"], "env": job["env"], **changing, **self.tags},
-            home=self.place.home,
+            home=self.workspace.home,
             parent=self.parent,
             rows=lambda: self.directory.metrics.rows,
             status=status,

@@ -10,13 +10,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from rl_service.errors import InputError
-from rl_service.files import CHECKPOINTS, FORMAT, IDENTITY, RESULT, SWEEP, read_stamped, reading, write_text
+from rl_service.helpers.errors import InputError
+from rl_service.helpers.files import CHECKPOINTS, FORMAT, IDENTITY, RESULT, SWEEP, read_stamped, reading, write_text
 from rl_service.jobs.files import flattened, layered, nested
 from rl_service.jobs.identity import continued_fingerprint, continued_job
 from rl_service.jobs.upgrade import upgraded_job
 from rl_service.runs.directory import CHECKPOINT_NAME, cannot_extend
-from rl_service.runs.place import Place
+from rl_service.runs.workspace import Workspace
 from rl_service.sweeps.grid import Cell, Grid
 from rl_service.sweeps.trial import Planned, Trial
 
@@ -29,16 +29,22 @@ DEFAULTED_KEYS = r"^(team_mean_over|adapter)$|^(teams\..+\.)?training\.(?!schedu
 class SweepDirectory:
     """Nothing is written until `save`, so a refused command leaves the sweep as it was."""
 
-    def __init__(self, place: Place, grid: Grid, allow_changed_code: bool = False) -> None:
-        self.place, self.owner, self.allow_changed_code = place, f"the sweep in {place.name}", allow_changed_code
-        stored = read_stamped(place.path / SWEEP)
+    def __init__(self, workspace: Workspace, grid: Grid, allow_changed_code: bool = False) -> None:
+        self.workspace, self.owner, self.allow_changed_code = (
+            workspace,
+            f"the sweep in {workspace.name}",
+            allow_changed_code,
+        )
+        stored = read_stamped(workspace.path / SWEEP)
         self.asked = _plain(_asked(grid))
         if not stored:
             self._check_unused()
             stored = {"id": uuid.uuid4().hex, "asked": self.asked, "jobs": {}, "trials": []}
-        with reading(place.path / SWEEP):
+        with reading(workspace.path / SWEEP):
             self.id: str = stored["id"]
-            self.jobs = {folder: own | {"job": upgraded_job(own["job"])} for folder, own in stored["jobs"].items()}
+            self.jobs = {
+                folder: planned | {"job": upgraded_job(planned["job"])} for folder, planned in stored["jobs"].items()
+            }
             self.entries = {entry["path"]: entry for entry in stored["trials"]}
             asked = {key: stored["asked"][key] for key in self.asked}
         self._check_continues(asked)
@@ -63,7 +69,7 @@ class SweepDirectory:
     @cached_property
     def _finished_for_good(self) -> set[Path]:
         """Runs with a result and no checkpoint."""
-        names = [Path(name) for name in self.place.names()]
+        names = [Path(name) for name in self.workspace.names()]
         saved = {name.parent.parent for name in names if name.match(f"{CHECKPOINTS}/{CHECKPOINT_NAME}")}
         return {name.parent for name in names if name.name == RESULT} - saved
 
@@ -79,22 +85,24 @@ class SweepDirectory:
     def save(self) -> None:
         trials = list(self.entries.values())
         manifest = {"format": FORMAT, "id": self.id, "trials": trials, "asked": self.asked, "jobs": self.jobs}
-        write_text(self.place.path / SWEEP, json.dumps(manifest, default=str) + "\n")
-        self.place.publish()
+        write_text(self.workspace.path / SWEEP, json.dumps(manifest, default=str) + "\n")
+        self.workspace.publish()
 
     def check_room(self, needed: int) -> None:
         """Refuse a sweep whose checkpoints would fill the disk, and so fail every trial from then on."""
-        taken = sum(path.stat().st_size for path in self.place.path.rglob(f"{CHECKPOINTS}/*.npz"))
-        if needed - taken > (free := shutil.disk_usage(self.place.path).free):
+        taken = sum(path.stat().st_size for path in self.workspace.path.rglob(f"{CHECKPOINTS}/*.npz"))
+        if needed - taken > (free := shutil.disk_usage(self.workspace.path).free):
             raise InputError(
-                f"--out: the trials' checkpoints would take {(needed - taken) / 1e9:,.1f} GB, and {self.place.name} "
-                f"has {free / 1e9:,.1f} GB free; choose another disk, or add resources.lean_checkpoints=true"
+                f"--out: the trials' checkpoints would take {(needed - taken) / 1e9:,.1f} GB, and its disk has "
+                f"{free / 1e9:,.1f} GB free; choose another disk, or add resources.lean_checkpoints=true"
             )
 
     def _check_unused(self) -> None:
-        for name in (*OWN_FILES, *(path.name for path in self.place.path.glob(WINNERS))):
-            if (self.place.path / name).exists():
-                raise InputError(f"--out: {self.place.name} holds {name} but is not a sweep; choose another directory")
+        for name in (*OWN_FILES, *(path.name for path in self.workspace.path.glob(WINNERS))):
+            if (self.workspace.path / name).exists():
+                raise InputError(
+                    f"--out: {self.workspace.name} holds {name} but is not a sweep; choose another directory"
+                )
 
     def _check_continues(self, old: Mapping[str, Any]) -> None:
         new = self.asked

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, product
 from typing import Any
 
-from rl_service.errors import InputError, suggestion
+from rl_service.helpers.errors import InputError, suggestion
 from rl_service.jobs.files import flattened, layered, merged, nested
 from rl_service.jobs.schema import SWEEP_KEYS, Job
 from rl_service.policies import method_name
@@ -183,10 +183,10 @@ def _cells(
         raise InputError("algorithm is missing")
     if not (isinstance(name, str) and name in per_algorithm):
         name = method_name(name)
-    section, own = f"per_algorithm.{name}", dict(per_algorithm.get(name, {}))
-    own_axes = _axes(own.pop("grid", None), f"{section}.grid")
-    own_search = _mapping(own.pop("search", None), f"{section}.search")
-    if search and (unequal := own_search.keys() - {"space"} or own.keys() & {"steps"}):
+    section, keys = f"per_algorithm.{name}", dict(per_algorithm.get(name, {}))
+    own_axes = _axes(keys.pop("grid", None), f"{section}.grid")
+    own_search = _mapping(keys.pop("search", None), f"{section}.search")
+    if search and (unequal := own_search.keys() - {"space"} or keys.keys() & {"steps"}):
         raise InputError(f"{section}: every algorithm in a search gets the same budget; remove its `{unequal.pop()}`")
     pins = list(flattened(pinned))
 
@@ -201,7 +201,7 @@ def _cells(
             raise InputError(f"search.space: nothing is left to search for {name}; add a range, or set search=null")
     for own_changes in _combinations(own_axes):
         varied = layered(changes, own_changes, {"algorithm": name} if "algorithm" in changes else {})
-        job = layered(base, own, varied, pinned, {"algorithm": own.get("algorithm", name)})
+        job = layered(base, keys, varied, pinned, {"algorithm": keys.get("algorithm", name)})
         if "seed" in job:
             raise InputError("seed: every setting of a sweep runs on the same seeds; give them in `seeds`")
         for key in space.keys() & flattened(varied).keys():

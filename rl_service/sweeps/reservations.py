@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from rl_service.jobs.schema import Resources
 from rl_service.rllib.capacity import Bundle
 from rl_service.sweeps.trial import Planned
+from rl_service.training.resources import Resources
 
 
 def least_memory(nodes: Sequence[Bundle]) -> int:

@@ -16,8 +16,8 @@ from typing import Any
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from rl_service.errors import InputError
-from rl_service.files import reading, write_text
+from rl_service.helpers.errors import InputError
+from rl_service.helpers.files import reading, write_text
 from rl_service.jobs.files import to_yaml
 from rl_service.sweeps.directory import STUDIES, SweepDirectory
 from rl_service.sweeps.grid import FIRST_SEARCH_SEED, Cell, Grid
@@ -32,8 +32,8 @@ log = logging.getLogger("rl_service")
 def open_storage(directory: SweepDirectory) -> optuna.storages.BaseStorage:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     logging.getLogger("alembic").setLevel(logging.ERROR)
-    connect = partial(sqlite3.connect, (directory.place.path / STUDIES).resolve())  # a URL cannot hold every path
-    with reading(directory.place.path / STUDIES, Exception):
+    connect = partial(sqlite3.connect, (directory.workspace.path / STUDIES).resolve())  # a URL cannot hold every path
+    with reading(directory.workspace.path / STUDIES, Exception):
         return optuna.storages.RDBStorage(f"sqlite:///{STUDIES}", {"creator": connect})
 
 
@@ -103,13 +103,13 @@ class Study:
 
     def tell(self, trial: Trial, outcome: Outcome) -> list[Trial]:
         """Returns the trials that go on past a rung."""
-        candidate = next((own for own in self.candidates if trial.path in (t.path for t in own.trials)), None)
+        candidate = next((each for each in self.candidates if trial.path in (t.path for t in each.trials)), None)
         if candidate is None:
             return []
         candidate.outcomes[trial.path] = outcome
         if len(candidate.outcomes) < len(candidate.trials):
             return []
-        record, outcomes = candidate.record, [candidate.outcomes[own.path] for own in candidate.trials]
+        record, outcomes = candidate.record, [candidate.outcomes[each.path] for each in candidate.trials]
         figures = [self._figure(each.evaluation, index // len(self.seeds)) for index, each in enumerate(outcomes)]
         score = getattr(statistics, self.search.aggregate)(figures)
         name, on = ("score", f" on {self.tasks} tasks") if self.search.tasks else (self.search.metric, "")
@@ -170,8 +170,8 @@ class Study:
         try:
             trials = [
                 trial
-                for folder, own in _folders(budgeted, f"search/{self.cell.folder}/{number}")
-                for trial in trials_of(own, self.plan(own), folder, self.seeds, "search")
+                for folder, on_task in _folders(budgeted, f"search/{self.cell.folder}/{number}")
+                for trial in trials_of(on_task, self.plan(on_task), folder, self.seeds, "search")
             ]
         except InputError as error:
             self.study.tell(record, state=TrialState.FAIL)
@@ -192,12 +192,12 @@ class Study:
         best = self.study.best_trial
         cell = self.cell.at({key: part.value(best.params[key]) for key, part in self.cell.space.items()})
         trials = []
-        for folder, own in _folders(cell, self._confirmation_folder(best)):
-            planned = self.directory.settle(folder, own, self.plan(own))
-            trials += trials_of(own, planned, folder, self.grid.seeds, "confirmation")
+        for folder, on_task in _folders(cell, self._confirmation_folder(best)):
+            planned = self.directory.settle(folder, on_task, self.plan(on_task))
+            trials += trials_of(on_task, planned, folder, self.grid.seeds, "confirmation")
         self.winner_file = f"winner-{self.cell.folder}.yaml" if self.cell.setting else "winner.yaml"
         write_text(
-            self.directory.place.path / self.winner_file,
+            self.directory.workspace.path / self.winner_file,
             f"# The best of {self.search.trials} settings in a search\n{to_yaml(cell.job)}",
         )
         log.info("The winner is setting %d, %s; it runs again on fresh seeds.", self._number(best), cell.label)
@@ -209,4 +209,6 @@ class Study:
 
 def _folders(cell: Cell, parent: str) -> list[tuple[str, Cell]]:
     """The cell on each of its tasks, and where that one's seeds go."""
-    return [(f"{parent}/task-{index}" if cell.tasks else parent, own) for index, own in enumerate(cell.on_tasks())]
+    return [
+        (f"{parent}/task-{index}" if cell.tasks else parent, on_task) for index, on_task in enumerate(cell.on_tasks())
+    ]

@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 from pydantic import field_validator
 
-from rl_service.errors import InputError
+from rl_service.helpers.errors import InputError
+from rl_service.helpers.names import LOWER_IS_BETTER
+from rl_service.helpers.settings import Settings, setting
 from rl_service.jobs.files import flattened
-from rl_service.names import LOWER_IS_BETTER
-from rl_service.settings import Settings, setting
 
 KINDS = ("uniform", "loguniform", "int", "choice")
 UNSEARCHABLE = ("algorithm", "env", "preset", "steps", "seed")  # settings are compared on one task, at one budget

@@ -8,13 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rl_service.errors import Interrupted
-from rl_service.files import IDENTITY, RESULT, read_stamped
+from rl_service.helpers.errors import Interrupted
+from rl_service.helpers.files import IDENTITY, RESULT, read_stamped
 from rl_service.runs.directory import read_result
 from rl_service.runs.locations import is_uri
 from rl_service.runs.metrics import Row
-from rl_service.runs.place import readable
-from rl_service.runs.tracking import CLOSING_SECONDS, Record, Tracker
+from rl_service.runs.tracking import CLOSING_SECONDS, TrackedRun, Tracker
+from rl_service.runs.workspace import readable
 from rl_service.sweeps.directory import REPORT, SUMMARY, SweepDirectory
 from rl_service.sweeps.grid import Grid
 from rl_service.sweeps.search import Study, open_storage
@@ -37,7 +37,7 @@ class Sweep:
         tracking_uri: str,
         here: bool,
     ) -> None:
-        self.directory, self.path = directory, directory.place.path
+        self.directory, self.path = directory, directory.workspace.path
         self.location = location if is_uri(location) else str(self.path.resolve())
         self.stop = threading.Event()  # set it to save every trial and raise `Interrupted`
         self.queue: deque[Trial] = deque()
@@ -46,10 +46,10 @@ class Sweep:
         self.outcomes: dict[str, Outcome] = {}
         self.report: Path | None = None
 
-        home = directory.place.home
+        home = directory.workspace.home
         name = home["directory"].partition("?")[0].rstrip("/").rpartition("/")[2]
         tags = {"role": "sweep", "sweep": name, "seeds": grid.seeds}
-        self.family = Family(tracking_uri, Record(directory.id, name, directory.asked["fixed"], tags, home))
+        self.family = Family(tracking_uri, TrackedRun(directory.id, name, directory.asked["fixed"], tags, home))
         self.worker = Worker(self.location, self.family, directory.allow_changed_code)
 
         self._results = self._read(RESULT, read_result)
@@ -61,7 +61,7 @@ class Sweep:
             self.total = sum(study.trial_count for study in self.studies)
         else:
             cells = zip(grid.cells, planned, strict=True)
-            by_cell = [trials_of(cell, own, f"trials/{cell.folder}", grid.seeds, "grid") for cell, own in cells]
+            by_cell = [trials_of(cell, plan, f"trials/{cell.folder}", grid.seeds, "grid") for cell, plan in cells]
             # Seed by seed, so that a report on an unfinished sweep covers every setting.
             self._submit([trial for same_seed in zip(*by_cell, strict=True) for trial in same_seed])
             self.total = len(grid.cells) * len(grid.seeds)
@@ -173,4 +173,4 @@ class Sweep:
         if any(end.status == "finished" and entries[path]["role"] != "search" for path, end in self.outcomes.items()):
             with readable(self.location, lambda path: path.endswith(FILES)) as root:
                 write_summary(root, self.path / SUMMARY)
-                self.report = write_report([root], self.path / REPORT, publish=self.directory.place.publish)
+                self.report = write_report([root], self.path / REPORT, publish=self.directory.workspace.publish)

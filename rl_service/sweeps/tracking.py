@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rl_service.runs.store import open_store, sqlite_file
-from rl_service.runs.tracking import Record, find_or_create
+from rl_service.runs.tracking import TrackedRun, find_or_create
 from rl_service.sweeps.trial import trial_name
 
 SWEEP_TAG, TRIAL_TAG = "rl_service.sweep", "trial"
@@ -16,7 +16,7 @@ PAGE = 100  # runs in one answer; each comes with all its params and metrics
 @dataclass(frozen=True)
 class Family:
     uri: str
-    parent: Record
+    parent: TrackedRun
     host: str = field(default_factory=socket.gethostname)  # the driver's
 
     def child(self, entry: Mapping[str, Any]) -> dict[str, Any]:

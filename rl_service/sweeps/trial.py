@@ -4,13 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
-from rl_service.errors import InputError, suggestion
+from rl_service.helpers.errors import InputError, suggestion
 from rl_service.jobs.identity import Fingerprint
-from rl_service.jobs.plan import Plan, check_resources, make_plan
+from rl_service.jobs.resolve import make_plan
 from rl_service.policies.actors import Mode
 from rl_service.runs.directory import CHECKPOINTS_KEPT
 from rl_service.sweeps.grid import Cell, Grid, blamed
 from rl_service.sweeps.space import extremes
+from rl_service.training.evaluation import Evaluator
+from rl_service.training.plan import Plan
 from rl_service.training.randomness import Purpose
 from rl_service.training.scripts import RandomActor
 
@@ -77,17 +79,17 @@ def plan_cell(cell: Cell, here: bool, metric: str | None = None) -> Planned:
     """With `here`, trials run on this machine, and must fit it."""
     with blamed(cell):
         plan = make_plan(cell.job)
-        check_resources(plan, here)
+        plan.check_resources(here)
         if metric and metric not in (known := _metrics(plan, metric.startswith("info/"))):
             raise InputError(f"search.metric: evaluation has no '{metric}'; {suggestion(metric, known)}")
-    return Planned(plan.job.as_data() | {"env_config": plan.job.env_config}, plan.replay_bytes, plan.fingerprint)
+    return Planned(plan.live_record, plan.replay_bytes, plan.fingerprint)
 
 
 def plan_grid(grid: Grid, here: bool) -> list[list[Planned]]:
     """A plan for each cell; in a search, one for each extreme of the cell's space, on each of its tasks."""
     metric = grid.search.metric if grid.search else None
     plans = [
-        [plan_cell(own, here, metric) for point in extremes(cell.space) for own in cell.at(point).on_tasks()]
+        [plan_cell(on_task, here, metric) for point in extremes(cell.space) for on_task in cell.at(point).on_tasks()]
         for cell in grid.cells
     ]
     scored: dict[str, str | None] = {}
@@ -103,14 +105,14 @@ def plan_grid(grid: Grid, here: bool) -> list[list[Planned]]:
 
 def disk_bytes(grid: Grid, plans: Sequence[Sequence[Planned]]) -> int:
     """What the checkpoints of the whole sweep take; in a search, at least."""
-    return grid.trials_per_cell * sum(min(planned.kept_bytes for planned in own) for own in plans)
+    return grid.trials_per_cell * sum(min(planned.kept_bytes for planned in of_cell) for of_cell in plans)
 
 
 def _metrics(plan: Plan, with_infos: bool) -> list[str]:
     """Only playing shows what an environment puts in `info`."""
-    leader, *others = plan.stage.teams
+    others = plan.stage.teams[1:]
     names = ["return_mean", "episode_length", *plan.stage.spec.metrics, *(f"{t.name}/return_mean" for t in others)]
     if with_infos:
         actors = {team.name: RandomActor(team.spec, None) for team in plan.stage.teams}
-        names = list(plan.stage.evaluator(0).play(actors, plan.episodes, Purpose.SELECTION, Mode.GREEDY).means)
-    return names + ["sampled_return_mean"] * plan.learning[leader.name].build(0).actor.stochastic
+        names = list(Evaluator(plan.stage, 0).play(actors, plan.episodes, Purpose.SELECTION, Mode.GREEDY).means)
+    return names + ["sampled_return_mean"] * plan.scored.build(0).actor.stochastic

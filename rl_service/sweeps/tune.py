@@ -19,7 +19,7 @@ import ray
 from ray import tune
 from ray.tune.progress_reporter import TrialProgressCallback
 
-from rl_service.errors import InputError, Interrupted
+from rl_service.helpers.errors import InputError, Interrupted
 from rl_service.rllib.capacity import Bundle, can_grow, check_fits, cluster_nodes, fits, reserve
 from rl_service.rllib.cluster import start_ray
 from rl_service.runs.metrics import Row, evaluation_in
@@ -156,10 +156,10 @@ def run_on_tune(
     sweep: Sweep, planned: Sequence[Planned], on_start: Callable[[], None], on_step: Callable[[], None]
 ) -> None:
     """`planned` are the sweep's settings, all of which the cluster must be able to hold."""
-    start_ray(int(max(sum(bundle["CPU"] for bundle in bundles(own)) for own in planned)))
+    start_ray(int(max(sum(bundle["CPU"] for bundle in bundles(setting)) for setting in planned)))
     nodes = cluster_nodes()
-    for own in planned:
-        if not fits(wanted := bundles(own, least_memory(nodes)), nodes):
+    for setting in planned:
+        if not fits(wanted := bundles(setting, least_memory(nodes)), nodes):
             reserve(wanted).release()  # which waits for the cluster to grow, or refuses
             nodes = cluster_nodes()
     on_start()

@@ -1,18 +1,17 @@
 """Scores a policy on fresh episodes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rl_service.envs import EnvMaker
 from rl_service.policies.actors import Actor, Mode
 from rl_service.training.match import Match, mean_scores
 from rl_service.training.randomness import Purpose, TorchRandomness, stream
 from rl_service.training.scripts import RandomActor
-from rl_service.training.teams import Team
+from rl_service.training.stage import Stage
 
 
 class Played(NamedTuple):
@@ -23,9 +22,7 @@ class Played(NamedTuple):
 
 @dataclass(frozen=True)
 class Evaluator:
-    make_env: EnvMaker
-    teams: Sequence[Team]  # the first is the one that is scored
-    copies: int  # the most to run side by side
+    stage: Stage
     seed: int
 
     def __call__(self, actors: Mapping[str, Actor], episodes: int, purpose: Purpose) -> dict[str, Any]:
@@ -33,7 +30,7 @@ class Evaluator:
 
         The same arguments give the same result.
         """
-        team = self.teams[0]
+        team = self.stage.teams[0]
         greedy = self.play(actors, episodes, purpose, Mode.GREEDY)
         result = {"episodes": episodes, **greedy.means}
         if actors[team.name].stochastic:
@@ -42,7 +39,7 @@ class Evaluator:
             random = self.play({**actors, team.name: RandomActor(team.spec, None)}, episodes, purpose, Mode.GREEDY)
             result["random_return_mean"] = float(random.returns.mean())
             result["beats_random"] = clearly_above(greedy.returns, random.returns)
-            if greedy.alike and self.make_env.factory:
+            if greedy.alike and self.stage.make_env.factory:
                 result["same_episodes"] = True
         return result
 
@@ -56,14 +53,14 @@ class Evaluator:
     ) -> Played:
         env_seed, actor_seed = stream(self.seed, purpose).spawn(2)
         # Each copy owes a fixed number of episodes: taking the first to finish would favour short ones.
-        owed = np.bincount(np.arange(episodes) % self.copies)
+        owed = np.bincount(np.arange(episodes) % self.stage.evaluation_copies)
         scores, infos, alike = [], [], len(owed) > 1
-        with closing(self.make_env(len(owed), env_seed)) as env, TorchRandomness(actor_seed).active():
-            match = Match(env, self.teams, actors)
+        with closing(self.stage.make_env(len(owed), env_seed)) as env, TorchRandomness(actor_seed).active():
+            match = Match(env, self.stage.teams, actors, self.stage.tapes)
             watch(match)
             while owed.any():
                 alike = alike and _all_equal(match.out.observation)
-                match.step({self.teams[0].name: mode})
+                match.step({self.stage.teams[0].name: mode})
                 alike = alike and _all_equal(match.out.team_reward)
                 watch(match)
                 counted = match.ended & (owed > 0)
@@ -82,5 +79,5 @@ def _all_equal(by_copy: np.ndarray) -> bool:
 
 def clearly_above(returns: np.ndarray, others: np.ndarray) -> bool:
     """Whether the mean of `returns` leads by more than twice the standard error of the lead."""
-    variance = sum(own.var() / max(len(own) - 1, 1) for own in (returns, others))
+    variance = sum(values.var() / max(len(values) - 1, 1) for values in (returns, others))
     return bool(returns.mean() - others.mean() > 2 * variance**0.5)

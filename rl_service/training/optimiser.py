@@ -1,11 +1,20 @@
 """One phase's optimiser. Its parameters share one flat buffer, so a step costs a few calls whatever their number."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from rl_service.policies.method import Phase
+
+
+class Share(NamedTuple):
+    """One learner's place among several, which split each batch and average their gradients."""
+
+    rank: int = 0
+    learners: int = 1
+    average: Callable[[Tensor], None] | None = None
 
 
 class PhaseOptimiser:

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rl_service.policies.method import Sampling
+from rl_service.contract.trajectory import Trajectory
+from rl_service.policies.settings import Sampling
 from rl_service.training.randomness import CPU
-from rl_service.trajectory import Trajectory
 
 COMPACT_FIELDS = ("observation", "state")
 
@@ -59,12 +59,12 @@ class Replay:
             self.written, done = self.written + count, done + count
 
     def draw(self, sampling: Sampling) -> Tensor | None:
-        """The places of a random batch, for `batch`; None until there is something to sample."""
+        """The indices of a random batch, for `batch`; None until there is something to sample."""
         drawn = self._episodes(sampling.batch_size) if sampling.whole_episodes else self._windows(sampling)
         return None if drawn is None else torch.from_numpy(drawn[0] % self.capacity * self.copies + drawn[1])
 
-    def batch(self, places: Tensor, sampling: Sampling) -> Trajectory:
-        batch = self.ring.take(places)
+    def batch(self, indices: Tensor, sampling: Sampling) -> Trajectory:
+        batch = self.ring.take(indices)
         if sampling.burn_in and not sampling.whole_episodes:
             batch.valid[: sampling.burn_in] = False
         if self.compact:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from rl_service.policies.method import MethodSettings
+from rl_service.contract.trajectory import Trajectory
+from rl_service.policies.settings import MethodSettings
 from rl_service.training.randomness import CPU
-from rl_service.trajectory import Trajectory
 
 RESOLUTION = 1e-6  # a spread below this share of the return is float32's rounding
 TEAM, INDIVIDUAL = 0, 1
@@ -33,13 +33,18 @@ class RewardUnits:
 
     def observe(self, rows: Trajectory) -> None:
         s, valid, acting = self.settings, rows.valid.numpy(), rows.acting.numpy()
-        team, own = rows.team_reward.numpy(), rows.individual_reward.numpy()
-        steps, horizon, *_ = traces = self._advance(np.concatenate([[valid, valid, team], own]), rows.starts.numpy())
+        team, individual = rows.team_reward.numpy(), rows.individual_reward.numpy()
+        steps, horizon, *_ = traces = self._advance(
+            np.concatenate([[valid, valid, team], individual]), rows.starts.numpy()
+        )
         self._recent += [valid.sum(), np.vdot(team, horizon), horizon[valid].sum()]
         if not s.standardise_rewards:
             return
         by_return = s.reward_scale == "return"
-        for kind, reward, total, counted in ((TEAM, team, traces[2], valid), (INDIVIDUAL, own, traces[3:], acting)):
+        for kind, reward, total, counted in (
+            (TEAM, team, traces[2], valid),
+            (INDIVIDUAL, individual, traces[3:], acting),
+        ):
             r, g, h = (np.broadcast_to(v, counted.shape)[counted].astype(float) for v in (reward, total, horizon))
             g = g if by_return else r
             self.sums[kind] += [len(r), r.sum(), g @ g, g @ h, h @ h]

@@ -7,14 +7,15 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from rl_service.envs import EnvMaker, Step
+from rl_service.contract.trajectory import TEAM_FIELDS, Trajectory
+from rl_service.envs import Step
 from rl_service.policies.actors import Actor, Mode
 from rl_service.training.match import Match
+from rl_service.training.player import Player
 from rl_service.training.randomness import TorchRandomness
+from rl_service.training.stage import Stage
 from rl_service.training.stagger import Stagger
-from rl_service.training.teams import Player, Team
 from rl_service.training.weights import Arrays
-from rl_service.trajectory import TEAM_FIELDS, Trajectory
 
 
 @dataclass
@@ -49,8 +50,7 @@ class Sample:
 class Rollout:
     def __init__(
         self,
-        make_env: EnvMaker,
-        teams: Sequence[Team],
+        stage: Stage,
         actors: Mapping[str, Actor],
         learning: Collection[str],
         copies: int,
@@ -58,7 +58,7 @@ class Rollout:
         stagger: bool = False,
     ) -> None:
         env_seed, actor_seed = seed.spawn(2)
-        self.match = Match(make_env(copies, env_seed), teams, actors)
+        self.match = Match(stage.make_env(copies, env_seed), stage.teams, actors, stage.tapes)
         self.randomness = TorchRandomness(actor_seed)
         self.modes = dict.fromkeys(learning, Mode.EXPLORE)
         self.stagger = Stagger(copies) if stagger else None
@@ -107,13 +107,16 @@ class Fragment:
 
     def seen(self, row: int, out: Step) -> None:
         player = self.player
-        self._write(row, "", observation=player.observation, action_mask=player.mask, alive=player.own(out.alive))
+        self._write(row, "", observation=player.observation, action_mask=player.mask, alive=player.part_of(out.alive))
         self._write(row, "", state=out.state, starts=out.elapsed == 0)
         self._write(row, "carry.", **player.carry)
 
     def done(self, row: int, out: Step, action: np.ndarray, extras: Arrays) -> None:
-        own, paid = self.player.own(out.individual_reward), out.team_reward[:, self.player.team.reward_column]
-        self._write(row, "", action=action, individual_reward=own, team_reward=paid)
+        individual, paid = (
+            self.player.part_of(out.individual_reward),
+            out.team_reward[:, self.player.team.reward_column],
+        )
+        self._write(row, "", action=action, individual_reward=individual, team_reward=paid)
         self._write(row, "", terminated=out.terminated, valid=out.elapsed > 0)
         self._write(row, "extras.", **extras)
 

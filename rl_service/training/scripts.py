@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rl_service.errors import InputError, TrainingError
-from rl_service.names import import_object
+from rl_service.contract.specs import TeamSpec
+from rl_service.helpers.errors import InputError, TrainingError
+from rl_service.helpers.names import import_object
 from rl_service.policies.actors import Actor, Decision, Mode
 from rl_service.policies.maths.distributions import random_action
 from rl_service.policies.networks.recurrent import Carry
-from rl_service.specs import TeamSpec
-from rl_service.training.teams import empty_actions
+from rl_service.training.player import empty_actions
 
 Script = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
 

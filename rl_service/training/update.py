@@ -6,13 +6,13 @@ from statistics import fmean
 
 from torch import Tensor
 
-from rl_service.errors import TrainingError
+from rl_service.contract.trajectory import Trajectory
+from rl_service.helpers.errors import TrainingError
 from rl_service.policies.method import Method, Record, Sampling
 from rl_service.training.optimiser import PhaseOptimiser
 from rl_service.training.tape import Tape
-from rl_service.trajectory import Trajectory
 
-Places = dict[Sampling | None, Tensor]  # of each batch's rows; None is the batch that phases share
+Indices = dict[Sampling | None, Tensor]  # of each batch's rows; None is the batch that phases share
 BatchAt = Callable[[Tensor, Sampling | None], Trajectory]
 
 
@@ -21,16 +21,16 @@ class Update:
 
     def __init__(self, method: Method, optimisers: Sequence[PhaseOptimiser], tape: Tape) -> None:
         self.method, self.optimisers, self.tape = method, optimisers, tape
-        self.places: Places = {}
+        self.indices: Indices = {}
         self.broken: dict[str, Tensor] = {}  # by phase
 
-    def __call__(self, places: Places, batch_at: BatchAt) -> dict[str, Record]:
+    def __call__(self, indices: Indices, batch_at: BatchAt) -> dict[str, Record]:
         """Returns what the losses recorded, which the next call may overwrite."""
-        for sampling, own in places.items():
-            if self.tape.kernels:
-                self.places[sampling].copy_(own)
+        for sampling, rows in indices.items():
+            if sampling in self.indices and self.indices[sampling].shape == rows.shape:
+                self.indices[sampling].copy_(rows)
             else:
-                self.places[sampling] = own.to(self.method.progress.device, copy=True)
+                self.indices[sampling] = rows.to(self.method.progress.device, copy=True)
         self.tape(self._step_phases, batch_at)
         for name, broken in self.broken.items():
             if broken:
@@ -38,7 +38,7 @@ class Update:
         return self.records
 
     def _step_phases(self, batch_at: BatchAt) -> None:
-        batches = {sampling: batch_at(own, sampling) for sampling, own in self.places.items()}
+        batches = {sampling: batch_at(rows, sampling) for sampling, rows in self.indices.items()}
         for optimiser in self.optimisers:
             phase = optimiser.phase
             loss = phase.loss(batches.get(phase.sampling) or batches[None])

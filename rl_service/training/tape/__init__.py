@@ -9,25 +9,29 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from rl_service.training.tape.planning import plan
+from rl_service.training.tape.proof import Proof, is_proved_by_tests
 from rl_service.training.tape.recording import Recorder
 
 
 class Tape:
-    """The first call runs `procedure`; later calls repeat its operations.
+    """The first calls run `procedure`, which is `owner`'s work; later calls repeat its operations.
 
     They read the tensors that it read, and overwrite those that it changed or left behind. So whatever varies
-    between calls must be a tensor that is changed in place. A procedure that takes a value out of a tensor could
-    branch on it, so it is simply run every time, as it is if not `enabled`.
+    between calls must be a tensor that is changed in place. Where that is not proved, `procedure` runs every time.
     """
 
-    def __init__(self, enabled: bool = True) -> None:
-        self.enabled = enabled
+    def __init__(self, owner: nn.Module, enabled: bool = True) -> None:
+        self.proof = None if is_proved_by_tests(owner) else Proof(owner)
+        self.enabled = enabled and (not self.proof or vars(type(owner)).get("repeatable", False))
         self.kernels: list[Callable[[], Any]] = []
 
     @np.errstate(all="ignore")  # like torch's kernels, NumPy's are to overflow in silence
     def __call__(self, procedure: Callable[..., None], *arguments: Any) -> None:
+        if self.kernels and self.proof and not self.proof.still_holds():
+            self.enabled, self.kernels = False, []
         if self.kernels:
             with torch._C._InferenceMode(True):  # the public wrapper costs as much as four kernels
                 for kernel in self.kernels:
@@ -38,8 +42,12 @@ class Tape:
             procedure(*arguments)
 
     def _record(self, procedure: Callable[..., None], *arguments: Any) -> None:
-        with Recorder() as recorder:
+        with self.proof.recording() if self.proof else Recorder() as recorder:
             procedure(*arguments)
         self.enabled = recorder.repeatable
-        if self.enabled:
-            self.kernels = plan(recorder.calls, recorder.lasting())
+        if self.enabled and (not self.proof or self.proof.is_steady):
+            self._keep(recorder)
+
+    def _keep(self, recorder: Recorder) -> None:
+        self.kernels = self.proof.tried_kernels() if self.proof else plan(recorder, with_numpy=True)
+        self.enabled = bool(self.kernels)

@@ -10,15 +10,16 @@ from rl_service.training.tape.recording import Recorder
 
 
 class CudaTape(Tape):
-    """The first call lets CUDA's libraries start, which they cannot do inside a capture. The second is captured."""
+    """Captures the call after the recorded ones, since CUDA's libraries cannot start inside a capture."""
 
-    _started = False
+    _ready = False
+
+    def _keep(self, recorder: Recorder) -> None:
+        self._ready = True
 
     def _record(self, procedure: Callable[..., None], *arguments: Any) -> None:
-        if not self._started:
-            with Recorder() as recorder:
-                procedure(*arguments)
-            self.enabled, self._started = recorder.repeatable, True
+        if not self._ready:
+            super()._record(procedure, *arguments)
             return
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):

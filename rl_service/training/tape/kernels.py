@@ -18,9 +18,9 @@ FILLS: dict[str, Callable[[Tensor], Any]] = {
 ARITHMETIC: dict[str, Any] = {"add": torch.add, "sub": torch.sub, "rsub": torch.sub, "mul": torch.mul, "div": torch.div}
 
 
-def bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], results: tuple[Tensor, ...]) -> Callable[[], Any]:
+def bind(op: Any, with_numpy: bool, args: Any, kwargs: Any, results: tuple[Tensor, ...]) -> Callable[[], Any]:
     """torch's own functions take half as long to enter as `op` does, so they are used wherever they exist."""
-    if op in SUBSTITUTES:
+    if with_numpy and op in SUBSTITUTES:
         return SUBSTITUTES[op](*args, *results)
     name = op.overloadpacket.__name__
     if name.rstrip("_") in ARITHMETIC and isinstance(args[1], int | float):  # or it is converted at every call
@@ -34,7 +34,7 @@ def bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], results: tuple[
         return partial(results[0].copy_, args[0])
     if name in ARITHMETIC and len(args) == 2:
         return partial(ARITHMETIC[name], *(args[::-1] if name == "rsub" else args), **kwargs, out=out)
-    if name == "index_select" and args[0].is_contiguous():  # NumPy's is five times as fast on short rows
+    if with_numpy and name == "index_select" and args[0].is_contiguous():  # five times as fast, but checks no index
         return partial(args[0].numpy().take, args[2].numpy(), args[1], results[0].numpy(), "clip")
     if name == "relu":
         return partial(torch.clamp_min, *args, 0, out=out)
@@ -56,5 +56,5 @@ def _out_variant(op: Any) -> Any:
         return [(argument.name, str(argument.type)) for argument in overload._schema.arguments if not argument.is_out]
 
     overloads = (getattr(op.overloadpacket, name) for name in op.overloadpacket.overloads())
-    fitting = (own for own in overloads if own is not op and inputs(own) == inputs(op))
-    return next((own for own in fitting if Tag.generated not in own.tags), None)
+    fitting = (overload for overload in overloads if overload is not op and inputs(overload) == inputs(op))
+    return next((overload for overload in fitting if Tag.generated not in overload.tags), None)

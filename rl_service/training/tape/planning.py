@@ -9,12 +9,13 @@ import torch
 from torch import Tag, Tensor, UntypedStorage
 
 from rl_service.training.tape.kernels import bind
-from rl_service.training.tape.recording import Call, Memory, View, swap
+from rl_service.training.tape.recording import Call, Memory, Recorder, View, swap
 
 
 @torch.inference_mode()
-def plan(calls: list[Call], lasting: dict[Memory, UntypedStorage]) -> list[Callable[[], Any]]:
+def plan(recorder: Recorder, with_numpy: bool) -> list[Callable[[], Any]]:
     """Temporaries share a few buffers, the most recently freed first, so that they stay in the cache."""
+    calls, lasting = recorder.calls, recorder.lasting()
     settled = {view.memory for call in calls for view in call.results} - lasting.keys()
     settled -= {view.memory for call in calls for view in call.changed}
     calls = _needed(_without_repeats(calls, settled), lasting)
@@ -30,7 +31,7 @@ def plan(calls: list[Call], lasting: dict[Memory, UntypedStorage]) -> list[Calla
         return torch.empty(0, dtype=view.dtype).set_(storages[view.memory], view.offset, view.shape, view.stride)
 
     def kernel(call: Call) -> Callable[[], Any]:
-        return bind(call.op, *swap((call.args, call.kwargs, call.results), View, tensor))
+        return bind(call.op, with_numpy, *swap((call.args, call.kwargs, call.results), View, tensor))
 
     for call in calls:
         if _is_pure(call, settled) and all(view.memory in constants for view in call.reads):
@@ -39,7 +40,11 @@ def plan(calls: list[Call], lasting: dict[Memory, UntypedStorage]) -> list[Calla
             kernel(call)()
             continue
         touched = dict.fromkeys(view.memory for view in call.reads + call.results)
-        ending = [own for own in touched if last_use[own] is call and own not in lasting and own not in constants]
+        ending = [
+            memory
+            for memory in touched
+            if last_use[memory] is call and memory not in lasting and memory not in constants
+        ]
         for result in call.results:
             if result.memory in lasting:
                 continue
@@ -81,7 +86,7 @@ def _without_repeats(calls: list[Call], settled: Collection[Memory]) -> list[Cal
             layouts = (view[1:] for view in call.results)
             key = (call.op, call.args, *call.kwargs.items(), *layouts, *(versions[view.memory] for view in call.reads))
             if (first := first_of.setdefault(key, call)) is not call:
-                same |= {own.memory: earlier for own, earlier in zip(call.results, first.results, strict=True)}
+                same |= {result.memory: earlier for result, earlier in zip(call.results, first.results, strict=True)}
                 continue
         kept.append(call)
     return kept

@@ -9,7 +9,7 @@ import torch
 from torch import Tag, Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from rl_service.training.tape.substitutes import aten, run
+from rl_service.training.tape.substitutes import SUBSTITUTES, aten
 
 READS_VALUES = {Tag.data_dependent_output, Tag.dynamic_output_shape}  # `.item()`, `if tensor:`, `nonzero`
 
@@ -19,6 +19,7 @@ class Memory:
 
     def __init__(self, size: int) -> None:
         self.size = size
+        self.origin: Any = None  # of one that no operation made: its address, or a constant's values
 
 
 class View(NamedTuple):
@@ -68,23 +69,30 @@ class Recorder(TorchDispatchMode):
         return False  # or torch imports its compiler, which takes seconds
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if op is aten.lift_fresh.default:  # `torch.tensor(...)`, which may then be changed in place
-            op = aten.clone.default
-        result = run(op, args, kwargs or {})
+        is_constant = op is aten.lift_fresh.default  # `torch.tensor(...)`, which may then be changed in place
+        op, kwargs = aten.clone.default if is_constant else op, kwargs or {}
+        result = self.run(op, args, kwargs)
         if op.is_view or Tag.inplace_view in op.tags:
             return result
         self.repeatable &= READS_VALUES.isdisjoint(op.tags)
-        args, kwargs = swap((args, kwargs or {}), Tensor, self._argument)
+        args, kwargs = swap((args, kwargs), Tensor, self._argument)
+        if is_constant:
+            args[0].memory.origin = (result.tolist(),)
         new = [self._view(values) for values in find(result, Tensor) if values.untyped_storage() not in self._memory]
-        declared = op._schema.arguments
-        named = dict(zip((own.name for own in declared), args, strict=False)) | kwargs
-        changed = [named.get(own.name) for own in declared if own.is_write]
-        self.calls.append(Call(op, args, kwargs, new, find(changed, View)))
+        self.calls.append(Call(op, args, kwargs, new, find(written(op, args, kwargs), View)))
+        return result
+
+    def run(self, op: Any, args: Any, kwargs: Any) -> Any:
+        """With the values that the operation's substitute gives, if it has one."""
+        result = op(*args, **kwargs)
+        if op in SUBSTITUTES and result.is_cpu:
+            SUBSTITUTES[op](*(values.detach() for values in (*args, result)))()
         return result
 
     def _argument(self, values: Tensor) -> View:
-        if values.untyped_storage() not in self._memory:
-            self._given.append(values.untyped_storage())
+        if (storage := values.untyped_storage()) not in self._memory:
+            self._given.append(storage)
+            self._view(values).memory.origin = hex(storage.data_ptr())
         return self._view(values)
 
     def _view(self, values: Tensor) -> View:
@@ -95,6 +103,13 @@ class Recorder(TorchDispatchMode):
     def lasting(self) -> dict[Memory, UntypedStorage]:
         """The storages that someone still holds."""
         return {memory: storage for storage, memory in self._memory.items()}
+
+
+def written(op: Any, args: Any, kwargs: Any) -> list[Any]:
+    """The arguments that `op` changes in place."""
+    declared = op._schema.arguments
+    named = dict(zip((argument.name for argument in declared), args, strict=False)) | kwargs
+    return [named.get(argument.name) for argument in declared if argument.is_write]
 
 
 def swap(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:

@@ -1,6 +1,6 @@
 """NumPy's kernels, where they beat torch's. On AMD's processors torch's leave AVX-512 unused, and take twice as long.
 
-They round differently, so the run that is recorded uses them too.
+They round differently, so the run that is recorded uses them too, and users' classes never do.
 """
 
 from collections.abc import Callable
@@ -33,11 +33,3 @@ def _tanh(values: Tensor, out: Tensor) -> Callable[[], Any]:
 
 
 SUBSTITUTES: dict[Any, Callable[..., Callable[[], Any]]] = {aten.bmm.default: _product, aten.tanh.default: _tanh}
-
-
-def run(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """`op(*args, **kwargs)`, with the values that its substitute gives, if it has one."""
-    result = op(*args, **kwargs)
-    if op in SUBSTITUTES and result.is_cpu:
-        SUBSTITUTES[op](*(values.detach() for values in (*args, result)))()
-    return result

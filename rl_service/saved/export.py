@@ -14,12 +14,12 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rl_service.files import FORMAT, atomic_write, strict_json
+from rl_service.contract.spaces import space_to_json
+from rl_service.contract.specs import TeamSpec
+from rl_service.helpers.files import FORMAT, atomic_write, strict_json
 from rl_service.policies.actors import Actor
 from rl_service.policies.inputs import PREVIOUS_REWARD
-from rl_service.saved_policy import Policy
-from rl_service.spaces import space_to_json
-from rl_service.specs import TeamSpec
+from rl_service.saved.policy import Policy
 
 EXAMPLE_BATCH = 7  # torch would fix a batch of 0 or 1 into the graph
 
@@ -34,16 +34,18 @@ class OwnActions(nn.Module):
     def __init__(self, spec: TeamSpec) -> None:
         super().__init__()
         self.discrete, codecs = spec.discrete, list(spec.codecs.values())
-        own: list[Any] = [codec.action_space for codec in codecs]
+        action_spaces: list[Any] = [codec.action_space for codec in codecs]
         if spec.discrete:
             tables = [np.array([np.ravel(codec.decode(i)) for i in range(codec.action_size)]) for codec in codecs]
             table = _padded(tables).long().flatten(0, 1)
-            self.register_buffer("table", table[:, 0] if all(isinstance(s, spaces.Discrete) for s in own) else table)
+            self.register_buffer(
+                "table", table[:, 0] if all(isinstance(s, spaces.Discrete) for s in action_spaces) else table
+            )
             self.first_rows = torch.arange(spec.size) * spec.action_size
         else:
-            self.register_buffer("low", _padded([space.low.ravel() for space in own]).float())
-            self.register_buffer("high", _padded([space.high.ravel() for space in own]).float())
-            self.whole = torch.tensor([[space.dtype.kind != "f"] for space in own])
+            self.register_buffer("low", _padded([space.low.ravel() for space in action_spaces]).float())
+            self.register_buffer("high", _padded([space.high.ravel() for space in action_spaces]).float())
+            self.whole = torch.tensor([[space.dtype.kind != "f"] for space in action_spaces])
 
     def forward(self, action: Tensor) -> Tensor:
         if self.discrete:

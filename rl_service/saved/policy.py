@@ -1,7 +1,6 @@
 """Saved policies: one safetensors file, which loads with neither Ray, MLflow nor pickle."""
 
 import json
-import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,15 +10,16 @@ import numpy as np
 import safetensors.numpy
 import torch
 
-from rl_service.errors import InputError, suggestion
-from rl_service.files import BEST, FINAL, FORMAT, atomic_write, check_format, strict_json
+from rl_service.contract.spaces import AgentCodec, space_from_json, space_to_json
+from rl_service.contract.specs import TeamReward, TeamSpec
+from rl_service.helpers.errors import InputError, suggestion
+from rl_service.helpers.files import BEST, FINAL, FORMAT, atomic_write, check_format, strict_json
+from rl_service.helpers.names import import_object
 from rl_service.policies import METHODS, method_class
 from rl_service.policies.actors import Actor, Mode
 from rl_service.policies.inputs import PREVIOUS_REWARD
-from rl_service.spaces import AgentCodec, space_from_json, space_to_json
-from rl_service.specs import TeamReward, TeamSpec
 from rl_service.training.randomness import TorchRandomness
-from rl_service.training.weights import Arrays, to_arrays, to_tensors
+from rl_service.training.weights import checksum, named_arrays, to_tensors
 
 
 @dataclass
@@ -77,9 +77,9 @@ class Policy:
             observation, mask = seen[team]
             inputs = torch.from_numpy(observation)[:, None], torch.from_numpy(mask)[:, None], self._carries[team]
             action, self._carries[team], _ = actor(*inputs, Mode.SAMPLE if sample else Mode.GREEDY)
-            for (agent, codec), own in zip(actor.spec.codecs.items(), action[:, 0].numpy(), strict=True):
+            for (agent, codec), chosen in zip(actor.spec.codecs.items(), action[:, 0].numpy(), strict=True):
                 if agent in observations:
-                    actions[ids[agent]] = codec.decode(own)
+                    actions[ids[agent]] = codec.decode(chosen)
         self._started = True
         return actions
 
@@ -94,14 +94,18 @@ class Policy:
     def save(self, path: Path) -> None:
         arrays = named_arrays(self.actors)
         teams = {team: _describe(actor) for team, actor in self.actors.items()}
-        header = {"format": FORMAT, "about": self.about, "teams": teams, "checksum": _checksum(arrays)}
+        header = {"format": FORMAT, "about": self.about, "teams": teams, "checksum": checksum(arrays)}
         with atomic_write(path) as file:
             file.write(safetensors.numpy.save(arrays, {"rl_service": strict_json(header)}))
 
 
-def load_policy(path: str | Path, best: bool = False) -> Policy:
-    """A policy file, or a run directory's final policy; with `best`, the one that did best in periodic evaluation."""
+def load_policy(path: str | Path, best: bool = False, imports: bool = False) -> Policy:
+    """A policy file, or a run directory's final policy; with `best`, the one that did best in periodic evaluation.
+
+    With `imports`, a directory may name the module of a user's own actor, as its job names its environment's.
+    """
     path = Path(path).expanduser()
+    imports &= path.is_dir()
     if path.is_dir():
         path /= BEST if best else FINAL
     if not path.is_file():
@@ -111,19 +115,17 @@ def load_policy(path: str | Path, best: bool = False) -> Policy:
             header, names = json.loads(file.metadata()["rl_service"]), file.keys()
             arrays = {name: file.get_tensor(name) for name in names}
         check_format(header["format"], path)
-        if header["checksum"] != _checksum(arrays):
+        if header["checksum"] != checksum(arrays):
             raise safetensors.SafetensorError("its checksum differs")
     except (safetensors.SafetensorError, json.JSONDecodeError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged, or is not a policy of rl-service ({error})") from None
-    actors = {team: _rebuild(description) for team, description in header["teams"].items()}
+    actors = {
+        team: _rebuild(description, header["about"]["algorithm"], imports)
+        for team, description in header["teams"].items()
+    }
     for team, actor in actors.items():
         actor.load_state_dict(to_tensors({name: arrays[f"{team}/{name}"] for name in actor.state_dict()}))
     return Policy(actors, header["about"])
-
-
-def fingerprint(actors: Mapping[str, Actor]) -> int:
-    """A checksum of these actors' weights."""
-    return _checksum(named_arrays(actors))
 
 
 def _by_name(values: Mapping[Any, Any]) -> dict[str, Any]:
@@ -137,17 +139,10 @@ def _finite(team: TeamSpec, observations: Mapping[str, Any], infos: Mapping[str,
     return observation, mask
 
 
-def named_arrays(actors: Mapping[str, Actor]) -> Arrays:
-    return {f"{team}/{name}": v for team, actor in actors.items() for name, v in to_arrays(actor.state_dict()).items()}
-
-
-def _checksum(arrays: Arrays) -> int:
-    return zlib.crc32(b"".join(arrays[name].tobytes() for name in sorted(arrays)))
-
-
 def _describe(actor: Actor) -> dict[str, Any]:
     return {
         "actor": type(actor).__name__,
+        "home": actor.home,
         "settings": actor.settings.model_dump(mode="json", include=set(actor.Settings.model_fields)),
         "decentralised": actor.decentralised,
         "normalised": actor.normaliser is not None,
@@ -158,15 +153,22 @@ def _describe(actor: Actor) -> dict[str, Any]:
 
 def describe_team(team: TeamSpec) -> dict[str, Any]:
     spaces = {agent: [codec.observation_space, codec.action_space] for agent, codec in team.codecs.items()}
-    return {"state_size": team.state_size, "agents": {a: [*map(space_to_json, own)] for a, own in spaces.items()}}
+    return {"state_size": team.state_size, "agents": {a: [*map(space_to_json, pair)] for a, pair in spaces.items()}}
 
 
-def _rebuild(description: dict[str, Any]) -> Actor:
-    for name in METHODS:  # defines the built-in actors; a file never chooses what is imported
-        method_class(name)
-    kind = Actor.kinds.get(description["actor"])
-    if kind is None:
-        raise InputError(f"this policy is a {description['actor']}: import the module that defines it first")
+def _actor_class(name: str, home: str, algorithm: str, imports: bool) -> type[Actor]:
+    for built_in in METHODS:  # defines their actors
+        method_class(built_in)
+    if imports and (home or name not in Actor.kinds):
+        import_object(home or algorithm, f"the policy's actor, {name}")  # format 1 recorded no home
+    kinds = Actor.kinds.get(name, {})
+    if home in kinds or (kinds and home in ("", "__main__")):
+        return kinds.get(home) or next(iter(kinds.values()))
+    raise InputError(f"this policy is a {name}: import {home or 'its module'} first, or give a command its run")
+
+
+def _rebuild(description: dict[str, Any], algorithm: str, imports: bool) -> Actor:
+    kind = _actor_class(description["actor"], description.get("home", ""), algorithm, imports)
     codecs = {
         agent: AgentCodec(agent, space_from_json(seen), space_from_json(done), description.get("crop", True))
         for agent, (seen, done) in description["agents"].items()

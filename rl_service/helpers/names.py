@@ -7,7 +7,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from rl_service.errors import InputError
+from rl_service.helpers.errors import InputError
 
 LOWER_IS_BETTER = ("steps_to_target", "collisions")  # among the names of evaluation figures
 

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from rl_service.errors import InputError
+from rl_service.helpers.errors import InputError
 from rl_service.runs.lease import Lease, in_use
 from rl_service.runs.locations import is_uri, local_path
-from rl_service.runs.remote import LOCK, RemotePlace, Wanted
+from rl_service.runs.remote import LOCK, RemoteWorkspace, Wanted
 
 LEASE = ".lease"
 
 
-class LocalPlace:
+class LocalWorkspace:
     """A lock frees a directory the moment that its owner dies. On NFS it can outlive a lost node, hence the lease."""
 
     def __init__(self, path: Path) -> None:
@@ -37,7 +37,7 @@ class LocalPlace:
         pass
 
     @contextmanager
-    def owned(self) -> Iterator[LocalPlace]:
+    def owned(self) -> Iterator[LocalWorkspace]:
         with ExitStack() as holding:
             try:
                 self.path.mkdir(parents=True, exist_ok=True)
@@ -71,23 +71,25 @@ class LocalPlace:
             (self.path / LEASE).unlink()
 
 
-type Place = LocalPlace | RemotePlace  # work in its `path`; `publish` makes the work last, where that takes an upload
+type Workspace = (
+    LocalWorkspace | RemoteWorkspace
+)  # work in its `path`; `publish` makes the work last, where that takes an upload
 
 
-def claimed(location: str, wanted: Wanted = lambda name: True) -> AbstractContextManager[Place]:
-    """Own a place. An owner that was killed never leaves it blocked. From a URI, only `wanted` files are fetched."""
-    return RemotePlace(location).owned(wanted) if is_uri(location) else LocalPlace(local_path(location)).owned()
+def claimed(location: str, wanted: Wanted = lambda name: True) -> AbstractContextManager[Workspace]:
+    """Own a workspace. A killed owner never leaves it blocked. From a URI, only `wanted` files are fetched."""
+    return RemoteWorkspace(location).owned(wanted) if is_uri(location) else LocalWorkspace(local_path(location)).owned()
 
 
 @contextmanager
 def readable(location: str, wanted: Wanted = lambda name: not name.endswith(".npz")) -> Iterator[Path]:
-    """A local directory with a place's `wanted` files; by default, all but checkpoints."""
+    """A local directory with a workspace's `wanted` files; by default, all but checkpoints."""
     if not is_uri(location):
         yield local_path(location)
         return
-    place = RemotePlace(location)
+    workspace = RemoteWorkspace(location)
     try:
-        place.fetch(wanted)
-        yield place.path
+        workspace.fetch(wanted)
+        yield workspace.path
     finally:
-        shutil.rmtree(place.path)
+        shutil.rmtree(workspace.path)

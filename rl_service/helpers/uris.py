@@ -40,8 +40,10 @@ def without_secrets(text: str, uri: str = "") -> str:
     _, user, _, query, fragment = _parts(uri)
     secrets = [user, fragment, *(value or key for key, value in query if key not in HARMLESS_KEYS)]
     secrets += [_parts(value)[1] for key, value in query if key in HARMLESS_KEYS]
-    spellings = {own for secret in secrets for own in (secret, unquote(secret), quote(secret, safe=""))}
-    scraps = spellings | {scrap for own in spellings for scrap in re.split(r"[\s/:;@?#&=+]", own) if len(scrap) > 2}
+    spellings = {spelling for secret in secrets for spelling in (secret, unquote(secret), quote(secret, safe=""))}
+    scraps = spellings | {
+        scrap for spelling in spellings for scrap in re.split(r"[\s/:;@?#&=+]", spelling) if len(scrap) > 2
+    }
     if scraps := scraps - {""}:
         text = re.sub("|".join(map(re.escape, sorted(scraps, key=len, reverse=True))), MASK, text, flags=re.IGNORECASE)
     return URI.sub(lambda found: shown(found[0]), text)

@@ -7,7 +7,7 @@ import imageio.v3 as iio
 import numpy as np
 from PIL import Image
 
-from rl_service.files import atomic_write
+from rl_service.helpers.files import atomic_write
 
 SUFFIXES = (".gif", ".mp4")
 FRAMES_PER_SECOND = 10

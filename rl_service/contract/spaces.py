@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rl_service.errors import InputError
-from rl_service.observations import reader_for
+from rl_service.contract.observations import reader_for
+from rl_service.helpers.errors import InputError
 
 MAX_DISCRETE_ACTIONS = 4096
 MAX_ACTION_BOUND = 1e30  # some environments write "unbounded" as the largest float

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from rl_service.errors import InputError
+from rl_service.helpers.errors import InputError
 
 FORMAT = 2  # of run directories, checkpoints and policies
 IDENTITY, JOB, RESULT, METRICS, CHECKPOINTS = "run.json", "job.yaml", "result.json", "metrics.csv", "checkpoints"

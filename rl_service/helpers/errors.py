@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from rl_service.uris import without_secrets
+from rl_service.helpers.uris import without_secrets
 
 
 class Explained(Exception):

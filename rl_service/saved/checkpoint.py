@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rl_service.errors import InputError
-from rl_service.files import FORMAT, atomic_write, check_format
+from rl_service.helpers.errors import InputError
+from rl_service.helpers.files import FORMAT, atomic_write, check_format
 
 
 def write_checkpoint(path: Path, state: dict[str, Any]) -> None:

@@ -1,0 +1,1 @@
+"""The data contract between environments and algorithms: spaces, teams and trajectories."""

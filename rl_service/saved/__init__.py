@@ -1,0 +1,1 @@
+"""What outlives a run: policy files, checkpoints, ONNX graphs and videos."""
