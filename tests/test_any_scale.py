@@ -58,7 +58,9 @@ def test_an_inventory_chain_in_dollars_is_learned(algorithm, monkeypatch):
 )
 def test_long_episodes_get_a_long_horizon(job, gamma):
     assert (
-        make_plan({"algorithm": "mrrc", "env": "user_envs:Toy", "env_config": {"length": 201}} | job).settings.gamma
+        make_plan(
+            {"algorithm": "mrrc", "env": "user_envs:Toy", "env_config": {"length": 201}} | job
+        ).scored.settings.gamma
         == gamma
     )
 

@@ -18,7 +18,7 @@ from rl_service import load_policy
 from rl_service.envs import TASKS
 from rl_service.helpers.files import FORMAT
 from rl_service.jobs.files import flattened, read_job
-from rl_service.saved.policy import fingerprint
+from rl_service.training.weights import checksum, named_arrays
 
 every_run = pytest.mark.parametrize("run", ["masac_lv", "mrrc", "qmix", "mappo"])
 
@@ -78,7 +78,7 @@ def test_a_run_extends_with_its_own_settings(run, made):
 
 def test_an_rllib_checkpoint_trains_on(made):
     restored = Algorithm.from_checkpoint(str(Path("saved").resolve()))
-    assert fingerprint(restored.team_policy().actors) == fingerprint(load_policy("saved").actors)
+    assert checksum(named_arrays(restored.team_policy().actors)) == checksum(named_arrays(load_policy("saved").actors))
     before = restored.env_steps
     assert before >= 64 and restored.train()["env_steps"] > before
 

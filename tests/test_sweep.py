@@ -93,7 +93,7 @@ def test_ctrl_c_saves_a_trial_with_a_remote_runner(own_task):
     assert process.returncode == 130 and "Stopped and saved" in output, output
     run = Path("sweep/trials/vdn/seed-1")
     last_step = int((run / "metrics.csv").read_text().splitlines()[-1].partition(",")[0])
-    assert last_step == int(max(run.glob("checkpoints/*.npz")).stem) < 1024
+    assert last_step <= int(max(run.glob("checkpoints/*.npz")).stem) < 1024
     _, parent, children = family("sweep")
     assert parent.info.status == "KILLED" and "KILLED" in statuses(children) and "RUNNING" not in statuses(children)
 

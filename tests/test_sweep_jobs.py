@@ -139,7 +139,7 @@ def test_a_sweep_that_would_fill_the_disk_is_refused(monkeypatch):
     assert "Disk: 0.2 GB" in cli(*job, "steps=50_000", "--dry-run").out
     assert "Disk: 0.0 GB" in cli(*job, "resources.lean_checkpoints=true", "--dry-run").out
     monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=10**9))
-    assert "would take 2.2 GB, and sweep has 1.0 GB free" in refusal(*job, "--out", "sweep")
+    assert "would take 2.2 GB, and its disk has 1.0 GB free" in refusal(*job, "--out", "sweep")
     assert not Path("sweep/sweep.json").exists()
 
 

@@ -8,7 +8,7 @@ import pytest
 from support import build, cli, refusal, train
 
 from rl_service import InputError, load_policy
-from rl_service.saved.policy import fingerprint
+from rl_service.training.weights import checksum, named_arrays
 
 SMALL = {"num_envs": 8, "batch_size": 8, "warmup_steps": 50}
 SHORT = {"env": "predator_prey", "env_config": {"episode_limit": 10}}
@@ -20,7 +20,7 @@ def test_prey_learns_alongside_and_then_plays_frozen():
     together = train("masac_lv", steps=400, **SHORT, training=SMALL, teams=ISAC_PREY)
     saved = load_policy(together.save_to_path("together")).actors
     for team in ("predators", "prey"):
-        assert fingerprint({team: saved[team]}) != fingerprint({team: untrained[team]})
+        assert checksum(named_arrays({team: saved[team]})) != checksum(named_arrays({team: untrained[team]}))
     fragments = together.rounds.sample.fragments
     assert set(fragments["prey"].team_reward.unique().tolist()) <= {0, -10, -20, -30}
     assert fragments["predators"].now.team_reward.unique().numel() > 10
@@ -34,7 +34,7 @@ def test_prey_learns_alongside_and_then_plays_frozen():
     against = train("masac", steps=400, **SHORT, training=SMALL, teams={"prey": {"policy": "together"}})
     assert list(against.rounds.sample.fragments) == ["predators"]
     frozen = load_policy(against.save_to_path("against")).actors["prey"]
-    assert fingerprint({"prey": frozen}) == fingerprint({"prey": saved["prey"]})
+    assert checksum(named_arrays({"prey": frozen})) == checksum(named_arrays({"prey": saved["prey"]}))
 
     together.save_to_path("together")
     with pytest.raises(InputError, match="frozen team's saved policy has changed"):
