@@ -20,7 +20,7 @@ from rl_service.training.scripts import RandomActor
 
 
 def job_of(algorithm: str) -> list[str]:
-    continuous = "discrete" not in method_class(algorithm).action_kinds
+    continuous = method_class(algorithm).action_kinds[0] == "continuous"
     return [f"algorithm={algorithm}", "env=spread", f"env_config.continuous={continuous}"]
 
 

@@ -20,7 +20,7 @@ app = typer.Typer(help=__doc__, add_completion=False)
 
 
 def spread_job(algorithm: str, agents: int = 3, outside: bool = False) -> dict[str, Any]:
-    continuous = "discrete" not in method_class(algorithm).action_kinds
+    continuous = method_class(algorithm).action_kinds[0] == "continuous"
     if outside:
         return {"env": "mpe/simple_spread_v4", "env_config": {"N": agents, "continuous_actions": continuous}}
     return {"env": "spread", "env_config": {"agents": agents, "continuous": continuous}}

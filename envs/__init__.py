@@ -1,13 +1,18 @@
 """Environments by name. Each is a `BatchedEnv`; `parallel_env` offers the built-in ones to PettingZoo users."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pkgutil import resolve_name
 from typing import Any
 
+from rl_service.contract.actions import MAX_JOINT
 from rl_service.contract.specs import TeamReward
 from rl_service.envs.batched import BatchedEnv, Seed, Step
-from rl_service.envs.outside import as_meant, build_outside, find_factory, outside_teams
+from rl_service.envs.outside import build_outside, looked_at
+from rl_service.envs.outside.arguments import as_meant, own_copy
+from rl_service.envs.outside.description import Description
+from rl_service.envs.outside.lookup import find_factory
 from rl_service.helpers.errors import InputError
 from rl_service.helpers.names import match_name
 
@@ -36,8 +41,13 @@ class EnvMaker:
     config: Mapping[str, Any] = field(default_factory=dict)
     teams: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the job's teams: agent names or patterns
     team_reward: TeamReward = field(default_factory=TeamReward)
-    episode_limit: int | None = None  # truncates an outside environment's episodes
-    adapter: int = 2  # as in a job
+    episode_limit: Any = None  # this and the next four are as in a job
+    adapter: int = 2
+    processes: int | str = "auto"
+    timeout: float = 30.0
+    joint_actions: int = MAX_JOINT
+    may_join: bool = False  # `joint_actions` is to be raised if masks need it
+    survey: Description = field(default_factory=Description)  # of an outside environment
     factory: Callable[..., Any] | None = None  # what an outside `env` stands for; it travels to remote runners
     drawn: bool = False  # its frames will be asked for
 
@@ -48,15 +58,24 @@ class EnvMaker:
         name = match_name(self.env, TASKS) if isinstance(self.env, str) else None
         if name is None:
             factory = find_factory(self.env, TASKS)
-            config = as_meant(factory, self.config)
-            return replace(self, factory=factory, config=config, teams=outside_teams(factory, config, self.teams))
-        if self.episode_limit or self.team_reward != TeamReward():
+            return looked_at(replace(self, factory=factory, config=as_meant(factory, self.config)))
+        if self.episode_limit not in (None, "auto") or self.team_reward != TeamReward():
             key = "team_reward" if self.team_reward.kind == "sum" else "team_mean_over"
-            key = "episode_limit" if self.episode_limit else key
+            key = "episode_limit" if isinstance(self.episode_limit, int) else key
             raise InputError(f"{key} is for outside environments; see `rl-service list {name}` for its settings")
         task = task_class(name)
         settings = task.Settings.parse({**task.settings_for_teams(self.teams), **self.config}, "env_config")
-        return replace(self, env=name, config=settings.model_dump(mode="json"))
+        return replace(
+            self, env=name, config=settings.model_dump(mode="json"), episode_limit=None, joint_actions=MAX_JOINT
+        )
+
+    def make_copy(self) -> Any:
+        """One object of an outside environment."""
+        assert self.factory
+        if self.drawn:
+            with suppress(TypeError):  # it takes no render_mode, and may draw all the same
+                return self.factory(**own_copy(dict(self.config)) | {"render_mode": "rgb_array"})
+        return self.factory(**own_copy(dict(self.config)))
 
     def __call__(self, copies: int, seed: Seed) -> BatchedEnv:
         maker = self.resolved()

@@ -37,16 +37,17 @@ class BatchedEnv(ABC):
 
     evaluation_copies = 16  # the most copies worth building to evaluate side by side
     has_figures = False  # whether `figures` is worth calling
+    restarts = 0  # of copies that broke down
 
     def __init__(self, spec: EnvSpec, copies: int, seed: Seed) -> None:
         self.spec, self.copies = spec, copies
         self.rng = np.random.default_rng(seed)
         everyone = spec.everyone
         self.out = Step(
-            observation=np.zeros((copies, everyone.size, everyone.observation_size), np.float32),
-            action_mask=np.zeros((copies, everyone.size, everyone.action_size), bool),
+            observation=np.zeros((copies, everyone.size, everyone.observation_size), everyone.dtype_of("observation")),
+            action_mask=np.tile(everyone.full_masks, (copies, 1, 1)),
             alive=np.ones((copies, everyone.size), bool),
-            state=np.zeros((copies, spec.state_size), np.float32),
+            state=np.zeros((copies, spec.state_size), everyone.dtype_of("state")),
             individual_reward=np.zeros((copies, everyone.size), np.float32),
             team_reward=np.zeros((copies, len(spec.teams)), np.float32),
             terminated=np.zeros(copies, bool),
@@ -54,8 +55,6 @@ class BatchedEnv(ABC):
             metrics=np.zeros((copies, len(spec.metrics))),
             elapsed=np.zeros(copies, np.int64),
         )
-        for index, codec in enumerate(everyone.codecs.values()):
-            self.out.action_mask[:, index, : codec.action_size] = True
         self._all = np.arange(copies)
 
     @classmethod
@@ -76,7 +75,7 @@ class BatchedEnv(ABC):
         return self.out
 
     def step(self, actions: np.ndarray) -> Step:
-        """`actions` is int64 [copies, agents], or float32 [copies, agents, action size] within ±1."""
+        """`actions` is int64 [copies, agents], or float32 [copies, agents, dials] within ±1; else see `Layout`."""
         out = self.out
         ended = out.terminated | out.truncated
         running = self._all

@@ -72,10 +72,10 @@ class BatchedParallelEnv(ParallelEnv):
         spec, out = self.env.spec, self.env.out
         infos: dict[str, dict[str, Any]] = {}
         for agent in self.agents:
-            slot, codec = self._slot[agent], spec.everyone.codecs[agent]
+            slot = self._slot[agent]
             infos[agent] = {"individual_reward": float(out.individual_reward[0, slot])}
-            if codec.discrete:
-                infos[agent]["action_mask"] = out.action_mask[0, slot, : codec.action_size].astype(np.int8)
+            if spec.everyone.discrete:
+                infos[agent]["action_mask"] = out.action_mask[0, slot, spec.everyone.mask_columns[slot]].astype(np.int8)
             if out.terminated[0] or out.truncated[0]:
                 metrics = zip(spec.metrics, out.metrics[0].tolist(), strict=True)
                 infos[agent] |= {name: None if np.isnan(value) else value for name, value in metrics}

@@ -5,12 +5,13 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import softplus
 
 from rl_service.contract.specs import TeamSpec
-from rl_service.contract.trajectory import Trajectory
+from rl_service.contract.trajectory import Trajectory, as_floats
 from rl_service.helpers.settings import Settings, setting
 from rl_service.policies.inputs import PREVIOUS_REWARD, InputNormaliser
-from rl_service.policies.maths.distributions import Gaussian, best_action, one_hot, random_action
+from rl_service.policies.maths.distributions import as_vector, best_action, policy_over, random_action
 from rl_service.policies.networks.agent import ActorSettings, AgentNetwork, HistorySettings, ObservationEncoder
 from rl_service.policies.networks.layers import MLP
 from rl_service.policies.networks.policy import PolicyNetwork
@@ -66,6 +67,7 @@ class Actor(nn.Module):
         return {name: torch.zeros(*shape, size, device=device) for name, size in self.carry_sizes.items()}
 
     def forward(self, observation: Tensor, mask: Tensor, carry: Carry, mode: Mode = Mode.GREEDY) -> Decision:
+        observation = as_floats(observation)
         if self.normaliser:
             observation, carry = self.normaliser.observation(observation), self.normaliser.carry(carry)
         action, carry, extras = self.decide(observation, mask, carry, mode)
@@ -78,13 +80,12 @@ class Actor(nn.Module):
         raise NotImplementedError
 
     def as_vector(self, action: Tensor) -> Tensor:
-        return one_hot(action, self.spec.action_size) if self.spec.discrete else action.clamp(-1, 1)
+        return as_vector(self.spec.actions, action)
 
     def with_random_actions(self, action: Tensor, mask: Tensor) -> Tensor:
-        """Each agent takes a uniform legal action with probability ε."""
-        return torch.where(
-            torch.rand(action.shape, device=action.device) < self.exploration, random_action(mask), action
-        )
+        """Each component of each agent's action is uniform among the legal ones with probability ε."""
+        explores = torch.rand(action.shape, device=action.device) < self.exploration
+        return torch.where(explores, random_action(self.spec.actions, mask), action)
 
 
 class DeterministicActor(Actor):
@@ -107,18 +108,18 @@ class DeterministicActor(Actor):
         return action, carry, {}
 
     def greedy(self, output: Tensor, mask: Tensor) -> Tensor:
-        return best_action(output, mask) if self.spec.discrete else output.tanh() * mask
+        return best_action(output, mask, self.spec.actions.branches) if self.spec.discrete else output.tanh() * mask
 
     def greedy_actions(self, rows: Trajectory) -> Tensor:
         return self.greedy(self.network.unroll(rows), rows.action_mask)
 
     def utilities(self, rows: Trajectory) -> Tensor:
         """Action values [N, T, B, A]. An absent agent's are zero, so it adds nothing and learns nothing."""
-        return self.network.unroll(rows) * rows.alive[..., None]
+        return self.spec.actions.averaging(self.network.unroll(rows)) * rows.alive[..., None]
 
 
 class StochasticActor(Actor):
-    """Samples a categorical or Gaussian policy, and notes the log-probability of the unclipped action."""
+    """Samples its policy, and notes the log-probability of the unclipped action."""
 
     Settings = HistorySettings
     stochastic = True
@@ -136,7 +137,7 @@ class StochasticActor(Actor):
         action = policy.sample()
         if mode is Mode.SAMPLE:
             return action, carry, {}
-        if self.spec.discrete and isinstance(self.settings, ExplorationSettings):  # testing ε would stop a tape
+        if isinstance(self.settings, ExplorationSettings) and self.spec.actions.branches:
             action = self.with_random_actions(action, mask)
         return action, carry, {"log_prob": policy.log_prob(action)}
 
@@ -160,7 +161,7 @@ class PairedActor(StochasticActor):
 
 
 class SquashedActor(Actor):
-    """Soft actor-critic's policy: tanh of a Gaussian, given an observation and any `context` vectors."""
+    """Soft actor-critic's policy: choices, and tanh of a Gaussian, given an observation and any `context` vectors."""
 
     Settings: ClassVar[type[Settings]] = ActorSettings
     stochastic = True
@@ -168,25 +169,29 @@ class SquashedActor(Actor):
     def __init__(self, spec: TeamSpec, settings: Any, *context_sizes: int) -> None:
         super().__init__(spec, settings)
         self.encoder = ObservationEncoder(spec)
-        inputs = [self.encoder.size, *context_sizes]
-        self.network = MLP(
-            inputs, settings.actor_width, 2 * spec.action_size, spec.size, settings.share_weights, settings.depth
-        ).styled(settings)
+        inputs, outputs = [self.encoder.size, *context_sizes], spec.action_size + spec.actions.dials
+        self.network = MLP(inputs, settings.actor_width, outputs, spec.size, settings.share_weights, settings.depth)
+        self.network.styled(settings)
 
-    def gaussian(self, features: Tensor, mask: Tensor | None, *context: Tensor) -> Gaussian:
+    def distribution(self, features: Tensor, mask: Tensor, *context: Tensor) -> Any:
         """The policy before its tanh, from encoded observations."""
-        return Gaussian.from_output(self.network(features, *context), MIN_ACTION_SCALE, mask)
+        output, layout = self.network(features, *context), self.spec.actions
+        if not layout.dials:
+            return policy_over(layout, output, None, mask)
+        centre, scale = output.split([layout.size, layout.dials], -1)
+        return policy_over(layout, centre, softplus(scale) + MIN_ACTION_SCALE, mask)
 
-    def policy(self, rows: Trajectory) -> Gaussian:
-        return self.gaussian(self.encoder(rows.observation), rows.action_mask, *self.context(rows))
+    def policy(self, rows: Trajectory) -> Any:
+        return self.distribution(self.encoder(rows.observation), rows.action_mask, *self.context(rows))
 
     def context(self, rows: Trajectory) -> list[Tensor]:
         """The context that the actor had on these rows."""
         return []
 
     def decide(self, observation: Tensor, mask: Tensor, carry: Carry, mode: Mode) -> Decision:
-        return draw(self.gaussian(self.encoder(observation), mask), mode).tanh(), {}, {}
+        policy = self.distribution(self.encoder(observation), mask)
+        return policy.squash(draw(policy, mode)), {}, {}
 
 
-def draw(distribution: Gaussian, mode: Mode) -> Tensor:
+def draw(distribution: Any, mode: Mode) -> Tensor:
     return distribution.mode() if mode is Mode.GREEDY else distribution.sample()

@@ -4,6 +4,8 @@ Simultaneous policies that cannot see each other have no influence at all. So he
 previous actions, and agent i is paid for how much its action changes its teammates' next policies.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -12,7 +14,7 @@ from rl_service.contract.trajectory import Trajectory, joint
 from rl_service.helpers.settings import setting
 from rl_service.policies.actors import Decision, Mode, SquashedActor, draw
 from rl_service.policies.masac import MASAC, CentralSettings
-from rl_service.policies.maths.distributions import Gaussian
+from rl_service.policies.maths.distributions import policy_over
 from rl_service.policies.maths.influence import kl_to_mixture, repeated
 from rl_service.policies.networks.agent import ActorSettings
 from rl_service.policies.networks.recurrent import Carry
@@ -33,27 +35,31 @@ class InfluenceActor(SquashedActor):
 
     def __init__(self, spec: TeamSpec, settings: InfluenceActorSettings) -> None:
         super().__init__(spec, settings, spec.size * spec.action_size)
-        self.carry_sizes = dict.fromkeys(["previous_action", "previous_mean", "previous_scale"], spec.action_size)
+        self.carry_sizes = dict.fromkeys(["previous_action", "previous_mean"], spec.action_size)
+        self.carry_sizes |= {"previous_scale": spec.actions.dials} if spec.actions.dials else {}
 
     def context(self, rows: Trajectory) -> list[Tensor]:
         return [joint(rows.carry["previous_action"])]
 
     def decide(self, observation: Tensor, mask: Tensor, carry: Carry, mode: Mode) -> Decision:
         features = self.encoder(observation)
-        policy = self.gaussian(features, mask, joint(carry["previous_action"]))
-        extras = {"influence": self.influence(features, carry, policy)} if mode is Mode.EXPLORE else {}
-        carry = {"previous_mean": policy.mode(), "previous_scale": policy.scale * mask}
-        return draw(policy, mode).tanh(), carry, extras
+        policy = self.distribution(features, mask, joint(carry["previous_action"]))
+        extras = {"influence": self.influence(features, mask, carry, policy)} if mode is Mode.EXPLORE else {}
+        mean, scale = policy.statistics()
+        carry = {"previous_mean": mean} | ({} if scale is None else {"previous_scale": scale})
+        return policy.squash(draw(policy, mode)), carry, extras
 
-    def influence(self, features: Tensor, carry: Carry, policy: Gaussian) -> Tensor:
+    def influence(self, features: Tensor, mask: Tensor, carry: Carry, policy: Any) -> Tensor:
         """For each i, Σ_j KL(π_j now ‖ its mixture over the actions that i might have taken last step)."""
         n = self.settings.influence_samples
-        previous = Gaussian(repeated(carry["previous_mean"], n), repeated(carry["previous_scale"], n))
-        alternatives, features, influence = previous.sample().tanh(), repeated(features, n).contiguous(), []
+        earlier, mask = {name: repeated(values, n) for name, values in carry.items()}, repeated(mask, n)
+        previous = policy_over(self.spec.actions, earlier["previous_mean"], earlier.get("previous_scale"), mask | True)
+        alternatives = self.as_vector(previous.squash(previous.sample()))
+        features, influence = repeated(features, n).contiguous(), []
         for speaker in range(self.spec.size):  # one at a time, or memory would grow with the square of the team
-            actions = repeated(carry["previous_action"], n).clone()
+            actions = earlier["previous_action"].clone()
             actions[speaker] = alternatives[speaker]
-            shift = kl_to_mixture(policy, self.gaussian(features, None, joint(actions)))
+            shift = kl_to_mixture(policy, self.distribution(features, mask, joint(actions)))
             influence.append(shift.sum(0) - shift[speaker])
         return torch.stack(influence).clamp(0, self.settings.r_max)
 

@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor, nn
 
+from rl_service.contract.actions import EVERY_KIND
 from rl_service.contract.specs import TeamSpec
 from rl_service.contract.trajectory import Trajectory
 from rl_service.helpers.settings import setting
-from rl_service.policies.actors import DeterministicActor, ExplorationSettings, StochasticActor
+from rl_service.policies.actors import ExplorationSettings
+from rl_service.policies.maddpg import differentiable_actor, fresh_actions
 from rl_service.policies.maths.returns import masked_mean
 from rl_service.policies.method import ActorCritic
 from rl_service.policies.networks.agent import HistorySettings
@@ -42,10 +44,11 @@ class FACMAC(ActorCritic):
     """All agents' actors climb one factored critic together."""
 
     Settings = FACMACSettings
+    action_kinds = EVERY_KIND
 
     def __init__(self, spec: TeamSpec, settings: FACMACSettings) -> None:
         super().__init__(spec, settings)
-        self.actor = (StochasticActor if spec.discrete else DeterministicActor)(spec, settings)
+        self.actor = differentiable_actor(spec, settings)
         self.critic = FactoredCritic(spec, settings)
         self.target_actor, self.target_critic = self.target_of(self.actor), self.target_of(self.critic)
 
@@ -58,13 +61,7 @@ class FACMAC(ActorCritic):
         return self.td_loss(value, target, batch.now.valid)
 
     def actor_loss(self, batch: Trajectory) -> Tensor:
-        """Every agent's action is drawn afresh; discrete ones through a straight-through Gumbel-Softmax."""
+        """Every agent's action is drawn afresh."""
         rows = batch.now
-        output = self.actor.network.unroll(rows)
-        if self.spec.discrete:
-            policy = self.actor.network.distribution(output, rows.action_mask)
-            action = policy.straight_through()
-            self.record("actor/entropy", policy.entropy(), rows.acting)
-        else:
-            action = self.actor.greedy(output, rows.action_mask)
+        output, action = fresh_actions(self, rows)
         return self.saturation_loss(output, rows) - masked_mean(self.critic(rows, action), rows.valid)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import torch
 from torch import nn
 
 from rl_service.contract.specs import TeamSpec
@@ -9,6 +10,7 @@ from rl_service.contract.trajectory import Trajectory
 from rl_service.policies.networks.normaliser import Normaliser
 from rl_service.policies.networks.recurrent import Carry
 
+IMAGES_APART = 8  # rows
 PREVIOUS_REWARD = "previous_reward"  # the one entry of a carry that an actor does not return: its caller fills it in
 
 
@@ -25,6 +27,9 @@ class InputNormaliser(nn.Module):
 
     def observe(self, rows: Trajectory) -> None:
         """Only the valid rows of living agents count."""
+        if rows.observation.dtype == torch.uint8:  # a channel's statistics need few of its pixels
+            rows = rows.map(lambda values, time: values[:, ::IMAGES_APART] if time else values[::IMAGES_APART])
+        rows = rows.in_floats()
         self.observation.observe(rows.observation, rows.acting)
         if self.state:
             self.state.observe(rows.state[None], rows.valid[None])

@@ -6,6 +6,7 @@ import torch
 from pydantic import model_validator
 from torch import Tensor, nn
 
+from rl_service.contract.actions import CHOICE_KINDS
 from rl_service.contract.specs import TeamSpec
 from rl_service.contract.trajectory import Trajectory
 from rl_service.helpers.settings import setting
@@ -36,6 +37,7 @@ class AttentionCritic(nn.Module):
     def __init__(self, spec: TeamSpec, s: MAACSettings) -> None:
         super().__init__()
         width, agents, self.heads = s.critic_width, spec.size, s.attention_heads
+        self.layout = spec.actions
         self.own = MLP([spec.observation_size], width, width, agents, s.share_weights, depth=0)
         self.other = MLP([spec.observation_size, spec.action_size], width, width, agents, s.share_weights, depth=0)
         self.query, self.key, self.value = (MLP([width], width, width, depth=0) for _ in range(3))
@@ -53,14 +55,14 @@ class AttentionCritic(nn.Module):
         scores = (query[:, None] * key).sum(3) / query.shape[2] ** 0.5
         weights = torch.where(visible, scores, ILLEGAL).softmax(1) * visible
         attended = (weights[:, :, :, None] * value).sum(1).flatten(1, 2).movedim(1, -1)
-        return self.output(own, attended)
+        return self.layout.averaging(self.output(own, attended))
 
 
 class MAAC(ActorCritic):
     """Soft actor-critic for discrete actions, with an attention critic."""
 
     Settings = MAACSettings
-    action_kinds = ("discrete",)
+    action_kinds = CHOICE_KINDS
 
     def __init__(self, spec: TeamSpec, settings: MAACSettings) -> None:
         super().__init__(spec, settings)

@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
+from rl_service.contract.actions import CHOICE_KINDS
 from rl_service.contract.specs import TeamSpec
 from rl_service.contract.trajectory import Trajectory
-from rl_service.policies.actors import DeterministicActor, ExplorationSettings
+from rl_service.policies.actors import Actor, DeterministicActor, ExplorationSettings, StochasticActor
 from rl_service.policies.maths.returns import masked_mean
-from rl_service.policies.method import ActorCritic
+from rl_service.policies.method import ActorCritic, Method
 from rl_service.policies.networks.agent import HistorySettings
 from rl_service.policies.networks.critics import ActionCritic, CriticSettings
 from rl_service.policies.settings import SaturationSettings, WindowSettings
@@ -17,29 +18,44 @@ class MADDPGSettings(ExplorationSettings, SaturationSettings, CriticSettings, Hi
     pass
 
 
+def differentiable_actor(spec: TeamSpec, settings: HistorySettings) -> Actor:
+    return (StochasticActor if spec.actions.branches else DeterministicActor)(spec, settings)
+
+
+def fresh_actions(method: Method, rows: Trajectory) -> tuple[Tensor, Tensor]:
+    """The actor's outputs, and actions for a critic; choices go through a straight-through Gumbel-Softmax."""
+    output = method.actor.network.unroll(rows)
+    if not method.actor.stochastic:
+        return output, method.actor.greedy(output, rows.action_mask)
+    policy = method.actor.network.distribution(output, rows.action_mask)
+    method.record("actor/entropy", policy.entropy(), rows.acting)
+    return output, policy.straight_through()
+
+
 class MADDPG(ActorCritic):
     """A deterministic actor and a centralised critic for each agent."""
 
     Settings = MADDPGSettings
-    action_kinds = ("continuous",)
+    action_kinds = ("continuous", "hybrid", *CHOICE_KINDS)
 
     def __init__(self, spec: TeamSpec, settings: MADDPGSettings) -> None:
         super().__init__(spec, settings)
-        self.actor = DeterministicActor(spec, settings)
+        self.actor = differentiable_actor(spec, settings)
         self.critic = ActionCritic(spec, spec.observation_size, settings, central=True)
         self.target_actor, self.target_critic = self.target_of(self.actor), self.target_of(self.critic)
 
     def critic_loss(self, batch: Trajectory) -> Tensor:
         """Eq. 6: next actions come from the target actors, without noise."""
         with torch.no_grad():
-            next_value = self.target_critic(batch.next.observation, self.target_actor.greedy_actions(batch)[:, 1:])
+            next_action = self.actor.as_vector(self.target_actor.greedy_actions(batch)[:, 1:])
+            next_value = self.target_critic(batch.next.observation, next_action)
             target = self.returns(batch, batch.now.team_reward, next_value, self.settings.td_lambda)
-        value = self.critic(batch.now.observation, batch.now.action)
+        value = self.critic(batch.now.observation, self.actor.as_vector(batch.now.action))
         return self.td_loss(value, target, batch.now.valid)
 
     def actor_loss(self, batch: Trajectory) -> Tensor:
         """Eq. 5: teammates keep their replayed actions."""
         rows = batch.now
-        output = self.actor.network.unroll(rows)
-        value = self.critic(rows.observation, rows.action, own_action=self.actor.greedy(output, rows.action_mask))
+        output, action = fresh_actions(self, rows)
+        value = self.critic(rows.observation, self.actor.as_vector(rows.action), own_action=action)
         return self.saturation_loss(output, rows) - masked_mean(value, rows.acting)

@@ -6,6 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from rl_service.contract.actions import EVERY_KIND
 from rl_service.contract.specs import TeamSpec
 from rl_service.contract.trajectory import Trajectory
 from rl_service.helpers.settings import setting
@@ -28,6 +29,7 @@ class MAPPO(ActorCritic):
 
     Settings: ClassVar[type[PPOSettings]] = PPOSettings
     Actor: ClassVar[type[StochasticActor]] = StochasticActor
+    action_kinds = EVERY_KIND
     central = True
 
     def __init__(self, spec: TeamSpec, settings: PPOSettings) -> None:

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from rl_service.contract.actions import CHOICE_KINDS
 from rl_service.contract.specs import TeamSpec
 from rl_service.contract.trajectory import Trajectory
 from rl_service.helpers.settings import setting
@@ -18,7 +19,7 @@ from rl_service.policies.networks.critics import ActionCritic, CriticSettings
 class SoftSettings(CriticSettings, ActorSettings, OffPolicySettings):
     alpha: float = setting(0.1, "The entropy temperature α, or its first value if it is learned", ge=0)
     learn_alpha: bool = setting(True, "Tune α so that the entropy approaches target_entropy")
-    target_entropy: float = setting(-1.0, "Per action dimension")
+    target_entropy: float = setting(-1.0, "For each dial; a choice aims at e to this power, as a share of its most")
     twin_critics: bool = setting(True, "Use the smaller of two critics")
 
 
@@ -43,7 +44,7 @@ class MASAC(Method):
 
     Settings: ClassVar[type[SoftSettings]] = CentralSettings
     Actor: ClassVar[type[SquashedActor]] = SquashedActor
-    action_kinds = ("continuous",)
+    action_kinds = ("continuous", "hybrid", *CHOICE_KINDS)
     central = True
 
     def __init__(self, spec: TeamSpec, settings: Any, latent_size: int = 0) -> None:
@@ -75,19 +76,20 @@ class MASAC(Method):
             next_action, log_prob = self.actor.policy(batch.next).squashed_sample()
             soft_value = self.target_critic(self.features(batch.next), next_action) - self.temperature() * log_prob
             target = self.returns(batch, self.reward(batch), soft_value)
-        values = torch.stack(self.critic.each(self.features(batch.now), batch.now.action))
+        values = torch.stack(self.critic.each(self.features(batch.now), self.actor.as_vector(batch.now.action)))
         return self.td_loss(values, target, batch.now.valid)
 
     def actor_loss(self, batch: Trajectory) -> Tensor:
         """Eq. 3 and 23. Every agent's action is drawn afresh, and only agent i's carries gradient into Q_i."""
         rows, alpha = batch.now, self.temperature()
-        action, log_prob = self.actor.policy(rows).squashed_sample()
+        policy = self.actor.policy(rows)
+        action, log_prob = policy.squashed_sample()
         value = self.critic(self.features(rows), action.detach(), own_action=action)
         if self.critic.for_team:  # or each action would get the gradient of all N agents' terms
             value = value.detach().lerp(value, 1 / self.spec.size)
         loss = alpha * log_prob - value
         if self.settings.learn_alpha:
-            shortfall = log_prob.detach() + self.settings.target_entropy * rows.action_mask.sum(-1)
+            shortfall = log_prob.detach() + policy.entropy_aim(self.settings.target_entropy)
             factor = self.temperature.log_factor
             loss = loss - (factor - factor.detach()) * shortfall  # adds α's gradient, and nothing to the loss
         self.record("actor/alpha", alpha)

@@ -1,6 +1,6 @@
 """MASAC-LV: multi-agent soft actor-critic with latent variables (Jiang et al., 2024)."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -97,16 +97,16 @@ class LatentActor(SquashedActor):
             latent = draw(posterior, mode)
             carry = {"previous_latent": latent, **memory}
         features = self.encoder(observation)
-        policy, extras = self.gaussian(features, mask, latent), {}
+        policy, extras = self.distribution(features, mask, latent), {}
         if mode is Mode.EXPLORE:
-            extras = {"latent": latent, "intrinsic_reward": self.intrinsic_reward(features, posterior, policy)}
-        return draw(policy, mode).tanh(), carry, extras
+            extras = {"latent": latent, "intrinsic_reward": self.intrinsic_reward(features, mask, posterior, policy)}
+        return policy.squash(draw(policy, mode)), carry, extras
 
-    def intrinsic_reward(self, features: Tensor, posterior: Gaussian, policy: Gaussian) -> Tensor:
+    def intrinsic_reward(self, features: Tensor, mask: Tensor, posterior: Gaussian, policy: Any) -> Tensor:
         """Eq. 19–21: the KL from π(· | o, z) to its mixture over posterior draws of z."""
         n = self.settings.latent_samples
         draws = Gaussian(repeated(posterior.mean, n), repeated(posterior.scale, n)).sample()
-        counterfactual = self.gaussian(repeated(features, n), None, draws)
+        counterfactual = self.distribution(repeated(features, n), repeated(mask, n), draws)
         return kl_to_mixture(policy, counterfactual).clamp(0, self.settings.r_max)
 
 

@@ -46,7 +46,7 @@ class Method(nn.Module):
     """One paper's algorithm. `OffPolicySettings` give it batches from replay; `OnPolicySettings`, from the rollout."""
 
     Settings: ClassVar[type[MethodSettings]]
-    action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "continuous")
+    action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "continuous")  # see `Layout.kind`
     actor: Any
     progress: Tensor  # the share of `schedule_steps` that has passed
 
@@ -94,7 +94,12 @@ class Method(nn.Module):
         self, batch: Trajectory, reward: Tensor, next_value: Tensor, trace: float = 0.0, individual: bool = False
     ) -> Tensor:
         """TD(λ) targets for `batch.now`. An agent's death ends its `individual` return, but not the team's."""
-        continues = ~batch.now.terminated & batch.next.alive if individual else ~batch.now.terminated
+        continues = ~batch.now.terminated
+        if individual and self.spec.turns:  # its return runs on through the rows where it waits, which have no value
+            acts = batch.next.alive
+            discount, traces = torch.where(acts, self.settings.gamma, 1) * continues, torch.where(acts, trace, 1.0)
+            return lambda_returns(reward, discount, next_value, batch.now.valid, traces[:, :-1])
+        continues = continues & batch.next.alive if individual else continues
         return lambda_returns(reward, self.settings.gamma * continues, next_value, batch.now.valid, trace)
 
     def td_loss(self, value: Tensor, target: Tensor, mask: Tensor, individual: bool = False) -> Tensor:

@@ -10,11 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from rl_service.contract.actions import CHOICE_KINDS
 from rl_service.contract.specs import TeamSpec
 from rl_service.contract.trajectory import Trajectory
 from rl_service.helpers.settings import Settings, setting
 from rl_service.policies.actors import ExplorationSettings, PairedActor, StochasticActor
-from rl_service.policies.maths.distributions import Categorical, as_weights, pick, ratio
+from rl_service.policies.maths.distributions import Categorical, as_weights, by_branch, pick, ratio
 from rl_service.policies.maths.returns import clipped_surrogate, masked_mean, ramp
 from rl_service.policies.method import ActorCritic, Phase
 from rl_service.policies.networks.agent import AgentNetwork, HistorySettings
@@ -50,16 +51,17 @@ class MRRCSettings(RectificationSettings, NoIRRSettings):
     pass
 
 
-def spread(values: Tensor, mask: Tensor, floor: float) -> Tensor:
-    """The standard deviation over available actions, plus `floor`: [..., A] to [..., 1]."""
+def in_spreads(values: Tensor, policy: Categorical, floor: float) -> Tensor:
+    """Divided by the standard deviation over each branch's available options, plus `floor`."""
+    options, mask = by_branch(values, policy.branches), by_branch(policy.mask, policy.branches)
     share = as_weights(mask) / mask.sum(-1, keepdim=True)
-    centred = values - (values * share).sum(-1, keepdim=True)
-    return (centred.square() * share).sum(-1, keepdim=True).sqrt() + floor
+    centred = options - (options * share).sum(-1, keepdim=True)
+    return (options / ((centred.square() * share).sum(-1, keepdim=True).sqrt() + floor)).reshape(values.shape)
 
 
 def surrogate(policy: Categorical, reference: Categorical, values: Tensor, limit: Tensor) -> Tensor:
     """The δ-weighted terms of Eq. 6 and 7: the clipped gain of `policy` over `reference`, summed over actions."""
-    advantage = values - reference.expectation(values)[..., None]
+    advantage = reference.advantages(values)
     return reference.expectation(clipped_surrogate(ratio(policy.log_probs, reference.log_probs), advantage, limit))
 
 
@@ -81,7 +83,7 @@ class MRRCNoIRR(ActorCritic):
     Settings: ClassVar[type[CooperativeSettings]] = NoIRRSettings
     Actor: ClassVar[type[StochasticActor]] = StochasticActor
     Critic: ClassVar[type[nn.Module]] = MixedCritic
-    action_kinds = ("discrete",)
+    action_kinds = CHOICE_KINDS
 
     def __init__(self, spec: TeamSpec, settings: CooperativeSettings) -> None:
         super().__init__(spec, settings)
@@ -107,7 +109,7 @@ class MRRCNoIRR(ActorCritic):
         choice = policy.straight_through()
         with torch.no_grad():
             values = self.critic(batch, choice)
-            standardised = values.by_action / spread(values.by_action, batch.action_mask, self.settings.advantage_floor)
+            standardised = in_spreads(values.by_action, policy, self.settings.advantage_floor)
         # Q_tot(v) is linear in each agent's v, so this has its gradient.
         objective = (standardised * choice).sum(-1) + self.entropy_weight * policy.entropy()
         return objective, values, standardised
@@ -142,14 +144,17 @@ class MRRC(MRRCNoIRR):
             *super().phases(),
         ]
 
+    def individual_values(self, critic: AgentNetwork, rows: Trajectory) -> Tensor:
+        return self.spec.actions.averaging(critic.unroll(rows))
+
     def individual_critic_loss(self, batch: Trajectory) -> Tensor:
         """Q̂_i, on the agent's own reward, with no mixer."""
         rows = batch.now
         with torch.no_grad():
             greedy = self.target_individual.policy(batch).mode()
-            next_value = pick(self.target_individual_critic.unroll(batch), greedy)[:, 1:]
+            next_value = pick(self.individual_values(self.target_individual_critic, batch), greedy)[:, 1:]
             target = self.returns(batch, rows.individual_reward, next_value, self.settings.td_lambda, individual=True)
-        value = pick(self.individual_critic.unroll(rows), rows.action)
+        value = pick(self.individual_values(self.individual_critic, rows), rows.action)
         return self.td_loss(value, target, rows.acting, individual=True)
 
     def actor_loss(self, batch: Trajectory) -> Tensor:
@@ -163,8 +168,7 @@ class MRRC(MRRCNoIRR):
         fixed_individual, fixed_cooperative = individual.detach(), cooperative.detach()
         team_objective, team_values, team_gain = self.team_objective(batch, cooperative)
         with torch.no_grad():
-            own_values = self.individual_critic.unroll(batch)
-            own_gain = own_values / spread(own_values, batch.action_mask, s.advantage_floor)
+            own_gain = in_spreads(self.individual_values(self.individual_critic, batch), individual, s.advantage_floor)
             individual_weight = cooperative_weight = torch.ones_like(rows.team_reward)
             if s.conversion:
                 value = team_values.total(cooperative.probs).mean(0)

@@ -5,11 +5,12 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
+from rl_service.contract.actions import CHOICE_KINDS
 from rl_service.contract.specs import TeamSpec
 from rl_service.contract.trajectory import Trajectory
 from rl_service.helpers.settings import setting
 from rl_service.policies.actors import DeterministicActor, ExplorationSettings
-from rl_service.policies.maths.distributions import best_action, pick
+from rl_service.policies.maths.distributions import pick
 from rl_service.policies.method import Method, Phase, WindowSettings
 from rl_service.policies.networks.agent import HistorySettings
 from rl_service.policies.networks.mixers import MixerSettings, MonotonicMixer, SumMixer
@@ -28,7 +29,7 @@ class VDN(Method):
     """Q-learning on the sum of the agents' utilities."""
 
     Settings: ClassVar[type[QLearningSettings]] = QLearningSettings
-    action_kinds = ("discrete",)
+    action_kinds = CHOICE_KINDS
 
     def __init__(self, spec: TeamSpec, settings: Any) -> None:
         super().__init__(spec, settings)
@@ -47,7 +48,7 @@ class VDN(Method):
         """Double Q-learning: the online network chooses the next actions, and the target network values them."""
         utilities, state = self.actor.utilities(batch), batch.global_state
         with torch.no_grad():
-            best = pick(self.target_actor.utilities(batch), best_action(utilities, batch.action_mask))
+            best = pick(self.target_actor.utilities(batch), self.actor.greedy(utilities, batch.action_mask))
             next_value = self.target_mixer(best[:, 1:], state[:, 1:])
             target = self.returns(batch, batch.now.team_reward, next_value, self.settings.td_lambda)
         value = self.mixer(pick(utilities, batch.action)[:, :-1], state[:, :-1])

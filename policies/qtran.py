@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
+from rl_service.contract.actions import CHOICE_KINDS
 from rl_service.contract.specs import TeamSpec
 from rl_service.contract.trajectory import Trajectory, joint
 from rl_service.helpers.settings import setting
 from rl_service.policies.actors import DeterministicActor
-from rl_service.policies.maths.distributions import best_action, pick
+from rl_service.policies.maths.distributions import pick
 from rl_service.policies.maths.returns import masked_mean
 from rl_service.policies.method import Method, Phase
 from rl_service.policies.networks.layers import MLP
@@ -24,7 +25,7 @@ class QTRAN(Method):
     """Value factorisation that needs neither additivity nor monotonicity."""
 
     Settings = QTRANSettings
-    action_kinds = ("discrete",)
+    action_kinds = CHOICE_KINDS
 
     def __init__(self, spec: TeamSpec, settings: QTRANSettings) -> None:
         super().__init__(spec, settings)
@@ -44,7 +45,7 @@ class QTRAN(Method):
         """L_td + λ_opt L_opt + λ_nopt L_nopt. Both constraints hold the joint Q fixed."""
         s, valid, state = self.settings, batch.now.valid, batch.global_state
         utilities = self.actor.utilities(batch)
-        greedy = best_action(utilities.detach(), batch.action_mask)
+        greedy = self.actor.greedy(utilities.detach(), batch.action_mask)
 
         def joint_value(network: MLP, action: Tensor) -> Tensor:
             return network(state, joint(self.actor.as_vector(action))).squeeze((0, -1))

@@ -1,26 +1,21 @@
-"""Users' own environments: PettingZoo's, Gymnasium's with a tuple entry per agent, and `BatchedEnv` subclasses."""
+"""Users' own environments: PettingZoo's, Gymnasium's, RLlib's and VMAS's, and `BatchedEnv` subclasses."""
 
 import inspect
 from annotationlib import Format
-from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rl_service.envs.batched import BatchedEnv, Seed
 from rl_service.envs.outside.adapter import Adapter
-from rl_service.envs.outside.arguments import as_meant, own_copy
-from rl_service.envs.outside.copies import check_independent
-from rl_service.envs.outside.guard import Guarded, building
-from rl_service.envs.outside.lookup import Factory, find_factory
-from rl_service.envs.outside.sides import Teams, declared_teams, divide_agents
+from rl_service.envs.outside.arguments import own_copy
+from rl_service.envs.outside.guard import ENDLESS, Guarded, building
+from rl_service.envs.outside.lookup import Factory
+from rl_service.envs.outside.survey import Probe, surveyed
 from rl_service.helpers.errors import InputError
 
 if TYPE_CHECKING:
     from rl_service.envs import EnvMaker
-
-__all__ = ["as_meant", "build_outside", "find_factory", "outside_teams"]
 
 
 def is_batched(factory: Factory) -> bool:
@@ -29,40 +24,25 @@ def is_batched(factory: Factory) -> bool:
     return subclass or "copies" in inspect.signature(factory, annotation_format=Format.STRING).parameters
 
 
-def outside_teams(factory: Factory, config: Mapping[str, Any], wanted: Teams) -> Teams:
-    """The job's teams, and teams for the agents that it leaves out. A batched environment has its own."""
+def looked_at(maker: EnvMaker) -> EnvMaker:
+    """With what only playing can tell. A batched environment has its own teams, and needs no processes."""
+    assert maker.factory
     with building():
-        if is_batched(factory):
-            return wanted
-        make = partial(_made, factory, config)
-        with closing(Adapter(make, 1, 0)) as env:
-            teams = divide_agents(env, wanted, declared_teams(env.metadata))
-            check_independent(env, partial(Adapter, make, 1, 1))
-            return teams
+        if not is_batched(maker.factory):
+            return surveyed(maker)
+        with closing(build_outside(replace(maker, episode_limit=ENDLESS + 1), 1, 0)) as env:
+            return Probe(env).with_episodes(maker)
 
 
 def build_outside(maker: EnvMaker, copies: int, seed: Seed) -> Guarded:
-    factory, config = maker.factory, maker.config
-    assert factory
+    assert maker.factory
     with building():
-        if is_batched(factory):
-            env = factory(copies=copies, seed=seed, **own_copy(dict(config)))
+        if is_batched(maker.factory):
+            env = maker.factory(copies=copies, seed=seed, **own_copy(dict(maker.config)))
         else:
-            make = partial(_drawing if maker.drawn else _made, factory, config)
-            env = Adapter(make, copies, seed, maker.teams, maker.team_reward, maker.adapter)
+            env = Adapter(maker, copies, seed)
     if not isinstance(env, BatchedEnv):
         raise InputError(f"env: a factory that takes `copies` should return a BatchedEnv, not {type(env).__name__}")
     if limit := maker.episode_limit:
         env.spec = replace(env.spec, episode_limit=min(limit, env.spec.episode_limit or limit))
     return Guarded(env)
-
-
-def _made(factory: Factory, config: Mapping[str, Any]) -> Any:
-    return factory(**own_copy(dict(config)))
-
-
-def _drawing(factory: Factory, config: Mapping[str, Any]) -> Any:
-    try:
-        return _made(factory, {**config, "render_mode": "rgb_array"})
-    except TypeError:  # it takes no render_mode, and may draw all the same
-        return _made(factory, config)

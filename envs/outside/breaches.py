@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rl_service.envs.outside.adapter import Adapter
-from rl_service.envs.outside.conversion import TupleEnv
+from rl_service.envs.outside.conversion import Converted
 
 
 class Witness:
-    """Stands between an adapter and its first copy, and notes what the copy gets wrong."""
+    """Stands between a host and a copy, and notes what the copy gets wrong."""
 
-    def __init__(self, adapter: Adapter) -> None:
-        self.env, adapter.envs[0] = adapter.envs[0], self
+    def __init__(self, env: Any) -> None:
+        self.env = env
         self.breaches: dict[str, str] = {}  # what is wrong, and the first agent that it was seen for
 
     def __getattr__(self, name: str) -> Any:
@@ -22,7 +21,7 @@ class Witness:
 
     def step(self, actions: dict[Any, Any]) -> Any:
         result = self.env.step(actions)
-        if len(result) == 5:
+        if len(result) == 5 and not getattr(self.env, "takes_turns", False):
             for agent in actions:
                 for breach in self._breaches(agent, *result[:4]):
                     self.breaches.setdefault(breach, agent)
@@ -32,7 +31,7 @@ class Witness:
         ended, listed = terminated.get(agent) or truncated.get(agent), agent in self.env.agents
         if agent not in rewards:
             yield "acted but got no reward; it counts as 0"
-        if ended and listed and not isinstance(self.env, TupleEnv):
+        if ended and listed and not isinstance(self.env, Converted):
             yield "ended but stayed in `agents`; it is sent no more actions"
         if not ended and not listed:
             yield "left `agents` neither terminated nor truncated; that counts as terminated"

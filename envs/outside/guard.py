@@ -1,8 +1,10 @@
 """Turns an outside environment's faults into a sentence that names the agent and the step."""
 
+import logging
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +13,13 @@ import numpy as np
 from rl_service.envs.batched import BatchedEnv, Step
 from rl_service.helpers.errors import InputError, TrainingError
 
-ENDLESS = 10_000  # steps after which an episode with no stated limit is taken never to end
+ENDLESS = 10_000  # steps after which an episode with no stated limit is cut short
 
 
 def described(error: Exception) -> str:
     """One line, with the place in the environment's code that raised."""
     text = " ".join(str(error).split())[:400]
-    if isinstance(error, InputError):
+    if isinstance(error, InputError | TrainingError):
         return text
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__}: {text} ({Path(frame.filename).name}, line {frame.lineno})"
@@ -37,8 +39,15 @@ def building() -> Iterator[None]:
         raise InputError(f"env, env_config: the environment could not be built: {described(error)}") from error
 
 
+@cache
+def _say_endless() -> None:
+    logging.getLogger("rl_service").warning(
+        f"An episode was cut short at {ENDLESS:,} steps; `episode_limit` sets that."
+    )
+
+
 class Guarded(BatchedEnv):
-    """The same environment, which stops when it raises, shows a value that is not finite, or never ends."""
+    """The same environment, which stops when it raises, or shows a value that is not finite."""
 
     def __init__(self, env: BatchedEnv) -> None:
         self.env, self.spec, self.copies, self.out = env, env.spec, env.copies, env.out
@@ -61,7 +70,7 @@ class Guarded(BatchedEnv):
     def _checked(self, call: Callable[..., Step], *arguments: Any) -> Step:
         try:
             out = self.out = call(*arguments)
-        except TrainingError:
+        except InputError, TrainingError:
             raise
         except Exception as error:
             raise fault(self.out.elapsed.max(), described(error)) from error
@@ -70,13 +79,14 @@ class Guarded(BatchedEnv):
             if values.shape != shape:
                 raise fault(self.env.out.elapsed.max(), f"out.{name} has shape {values.shape}, not {shape}")
         for name in ("observation", "individual_reward", "team_reward", "state"):
-            if not (finite := np.isfinite(getattr(out, name))).all():
+            if getattr(out, name).dtype != np.uint8 and not (finite := np.isfinite(getattr(out, name))).all():
                 copy, slot, *_ = np.argwhere(~finite)[0]
                 owner = f" of agent '{agents[slot]}'" if name in ("observation", "individual_reward") else ""
                 raise fault(out.elapsed[copy], f"the {name.replace('_', ' ')}{owner} is NaN or infinite")
-        if not self.spec.episode_limit and out.elapsed.max() > ENDLESS:
-            living = ", ".join(np.array(agents)[out.alive[out.elapsed.argmax()]][:3])
-            raise fault(ENDLESS, f"it never ends for {living}; if that is meant, give the job an `episode_limit`")
+        if not self.spec.episode_limit and out.elapsed.max() >= ENDLESS:
+            out.truncated[(out.elapsed >= ENDLESS) & ~out.terminated] = True
+            _say_endless()
+        self.restarts = self.env.restarts
         return out
 
     def figures(self, copy: int, slots: Sequence[int]) -> dict[str, float]:

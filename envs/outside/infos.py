@@ -18,10 +18,11 @@ NUMBERS = (int, float, np.bool_, np.integer, np.floating)
 class InfoLedger:
     """What each agent of each copy has been told in its episode so far."""
 
-    def __init__(self, copies: int) -> None:
+    def __init__(self) -> None:
         self.names: dict[tuple[Any, ...], str] = {}  # by the keys that lead to the number
-        # By slot and name: the last value, and the sum and count over steps.
-        self.episodes: list[dict[tuple[int, str], list[float]]] = [{} for _ in range(copies)]
+        # By copy, then slot and name: the last value, and the sum and count over steps.
+        self.episodes: dict[int, dict[tuple[int, str], list[float]]] = defaultdict(dict)
+        self.is_full = False
 
     def note(self, copy: int, slot: int, info: Any, stepped: bool) -> None:
         for keys, value in _numbers(info, ()):
@@ -32,7 +33,7 @@ class InfoLedger:
     def _name(self, keys: tuple[Any, ...]) -> str | None:
         """MLflow refuses a metric with other characters, or with a part that a path would drop."""
         if len(self.names) == MAX_NAMES:
-            _say_full()
+            self.is_full = True
             return None
         parts = (re.sub(r"[^\w\-. ]|^\.*$", "_", str(key)) for key in keys)
         return self.names.setdefault(keys, "info/" + "/".join(parts)[:MAX_NAME_LENGTH].rstrip("/."))
@@ -61,5 +62,5 @@ def _numbers(info: Any, keys: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...]
 
 
 @cache
-def _say_full() -> None:
+def say_full() -> None:
     logging.getLogger("rl_service").warning("`info` holds over %d different numbers; the rest are left out.", MAX_NAMES)

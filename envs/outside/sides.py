@@ -3,17 +3,16 @@
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from itertools import combinations
+from itertools import combinations, islice
 from typing import Any
 
 import numpy as np
 
 from rl_service.contract.specs import match_agents
 from rl_service.envs.batched import BatchedEnv, Step
-from rl_service.helpers.errors import InputError, TrainingError
+from rl_service.helpers.errors import InputError
 
-PROBE_STEPS, PROBE_SECONDS = 1000, 3.0
+PROBE_STEPS = 1000
 SHARED_REWARDS = 20  # after this many steps that paid everyone alike, and no others, the agents are one team
 MIN_STEPS = 30  # fewer say nothing about a correlation
 # Rewards are opposed below these correlations. Namesakes, such as player_0 and player_1, get the benefit of the doubt.
@@ -31,13 +30,19 @@ Teams = Mapping[str, Sequence[str]]
 
 def random_play(env: BatchedEnv, steps: int, seconds: float) -> Iterator[Step]:
     """What the environment shows at the start, and after each step of uniform legal actions."""
-    rng, out, deadline = np.random.default_rng(0), env.reset(), time.process_time() + seconds
+    rng, out, deadline = np.random.default_rng(0), env.reset(), time.monotonic() + seconds
+    layout = env.spec.everyone.actions
     yield out
     for _ in range(steps):
         draws, mask = rng.random(out.action_mask.shape, np.float32), out.action_mask
-        out = env.step(((draws + 1) * mask).argmax(-1) if env.spec.everyone.discrete else (2 * draws - 1) * mask)
+        actions = layout.zeros(*mask.shape[:2])
+        if layout.branches:
+            np.atleast_3d(actions)[..., : layout.branches] = layout.by_branch((draws + 1) * mask).argmax(-1)
+        if layout.dials:
+            actions[..., layout.branches :] = ((2 * draws - 1) * mask)[..., layout.choices :]
+        out = env.step(actions)
         yield out
-        if time.process_time() > deadline:
+        if time.monotonic() > deadline:
             return
 
 
@@ -49,14 +54,14 @@ def declared_teams(metadata: Mapping[str, Any]) -> Teams:
     }
 
 
-def divide_agents(env: BatchedEnv, wanted: Teams, declared: Teams) -> dict[str, list[str]]:
+def divide_agents(env: BatchedEnv, play: Iterator[Step], wanted: Teams, declared: Teams) -> dict[str, list[str]]:
     """Every agent's team. A wanted team that lists no agents is a side of that name, or else its namesakes."""
     agents = env.spec.everyone.agents
     teams = {name: match_agents(name, patterns, agents) for name, patterns in wanted.items() if patterns}
     rest = [agent for agent in agents if not any(agent in team for team in teams.values())]
     sides = {name: [a for a in match_agents(name, members, agents) if a in rest] for name, members in declared.items()}
     if unplaced := [agent for agent in rest if not any(agent in side for side in sides.values())]:
-        sides = _sides(env, unplaced) | sides
+        sides = _sides(env, play, unplaced) | sides
     for name in wanted:
         if name not in teams and name not in sides and (namesakes := [a for a in rest if name in (a, _role(a))]):
             teams[name] = namesakes
@@ -79,13 +84,13 @@ def _commonest_role(agents: Sequence[str]) -> str:
     return max(roles, key=roles.count)
 
 
-def _sides(env: BatchedEnv, agents: Sequence[str]) -> dict[str, list[str]]:
+def _sides(env: BatchedEnv, play: Iterator[Step], agents: Sequence[str]) -> dict[str, list[str]]:
     if len(agents) == 1:
         return {"team": list(agents)}
     roles: dict[str, list[str]] = {}
     for agent in agents:
         roles.setdefault(_role(agent), []).append(agent)
-    rewards = RandomRewards(env)
+    rewards = RandomRewards(env, play)
     groups: list[list[str]] = []
     for members in roles.values():
         rivals = any(rewards.correlation([a], [b]) < OPPOSED_NAMESAKES for a, b in combinations(members[:8], 2))
@@ -131,21 +136,20 @@ def _named_as_sides(env: BatchedEnv, first: Sequence[str], second: Sequence[str]
 class RandomRewards:
     """What random play paid each agent: NaN on the steps that it did not act in."""
 
-    def __init__(self, env: BatchedEnv) -> None:
+    def __init__(self, env: BatchedEnv, play: Iterator[Step]) -> None:
         agents = env.spec.everyone.agents
         rows, acted, shared, unequal = [np.full(len(agents), np.nan)], np.zeros(len(agents), bool), 0, False
         self.ends: list[int] = []
-        with suppress(TrainingError):  # the run reports a fault when it gets there, and keeps its work until then
-            for out in random_play(env, PROBE_STEPS, PROBE_SECONDS):
-                if out.elapsed[0]:
-                    paid = out.individual_reward[0, acted]
-                    unequal |= bool((paid != paid[0]).any())
-                    shared += bool(acted.all() and paid[0] and paid[0] != rows[-1][0])  # a fixed cost says nothing
-                    rows.append(np.where(acted, out.individual_reward[0], np.nan))
-                    self.ends += [len(rows) - 1] * bool(out.terminated[0] or out.truncated[0])
-                    if shared >= SHARED_REWARDS and not unequal:
-                        break
-                acted = out.alive[0].copy()
+        for out in islice(play, PROBE_STEPS + 1):
+            if out.elapsed[0]:
+                paid = out.individual_reward[0, acted]
+                unequal |= bool((paid != paid[0]).any())
+                shared += bool(acted.all() and paid[0] and paid[0] != rows[-1][0])  # a fixed cost says nothing
+                rows.append(np.where(acted, out.individual_reward[0], np.nan))
+                self.ends += [len(rows) - 1] * bool(out.terminated[0] or out.truncated[0])
+                if shared >= SHARED_REWARDS and not unequal:
+                    break
+            acted = out.alive[0] | env.spec.turns  # a player is paid for the others' moves too
         self.by_agent = dict(zip(agents, np.transpose(rows), strict=True))
 
     def _means(self, *groups: Sequence[str]) -> np.ndarray:

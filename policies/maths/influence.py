@@ -1,13 +1,14 @@
-"""How far a policy lies from its own counterfactual: the KL from a Gaussian to a mixture of Gaussians."""
+"""How far a policy lies from its own counterfactual: the KL from a policy to a mixture of its kind."""
 
 import math
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rl_service.policies.maths.distributions import Gaussian
+from rl_service.policies.maths.distributions import Categorical, Hybrid
 
 MAX_PRODUCT_DIMENSIONS = 2  # a product rule has 3^d nodes
 SOBOL_NODES = 64
@@ -34,11 +35,16 @@ def repeated(values: Tensor, draws: int) -> Tensor:
     return values[:, None].expand(-1, draws, -1, -1)
 
 
-def kl_to_mixture(policy: Gaussian, components: Gaussian) -> Tensor:
+def kl_to_mixture(policy: Any, components: Any) -> Tensor:
     """KL(policy ‖ the even mixture of components): [..., B, d] and [..., K, B, d] to [..., B].
 
-    A tanh on both sides cancels, so squashed policies pass their Gaussians.
+    A tanh on both sides cancels, so squashed policies pass their Gaussians. Each choice is set against its own mixture.
     """
+    if isinstance(policy, Hybrid):
+        return kl_to_mixture(policy.choices, components.choices) + kl_to_mixture(policy.dials, components.dials)
+    if isinstance(policy, Categorical):
+        mixture = components.log_probs.logsumexp(-3) - math.log(components.logits.shape[-3])
+        return policy.expectation(policy.log_probs - mixture)
     mean, scale = policy.mean.unsqueeze(-3), policy.scale.unsqueeze(-3)
     # In the policy's own units the nodes x are fixed, and each log(component / policy) is a quadratic in x.
     inverse_scale = scale / components.scale

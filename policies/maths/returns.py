@@ -1,17 +1,19 @@
 """Returns and the losses that regress on them."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 
-def lambda_returns(reward: Tensor, discount: Tensor, next_value: Tensor, valid: Tensor, trace: float) -> Tensor:
+def lambda_returns(reward: Tensor, discount: Tensor, next_value: Tensor, valid: Tensor, trace: Any) -> Tensor:
     """G_t = r_t + d_t ((1 − λ) V_{t+1} + λ G_{t+1}), all [..., T, B]. G − V is generalised advantage estimation.
 
     The trace is cut wherever the next step is missing or not `valid`, so an episode that was truncated
     bootstraps from its own final observation.
     """
     target = torch.addcmul(reward, discount, next_value)
-    if trace and target.shape[-2] > 1:
+    if (isinstance(trace, Tensor) or trace) and target.shape[-2] > 1:
         weight = trace * discount[..., :-1, :] * valid[1:]
         target[..., :-1, :] -= weight * next_value[..., :-1, :]
         rows, weights = target.unbind(-2), weight.unbind(-2)

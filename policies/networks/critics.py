@@ -54,11 +54,11 @@ class ActionValues(nn.Module):
 
     def __init__(self, spec: TeamSpec, s: Any) -> None:
         super().__init__()
-        sizes = [spec.observation_size], s.critic_width, spec.action_size
+        sizes, self.layout = ([spec.observation_size], s.critic_width, spec.action_size), spec.actions
         self.network = MLP(*sizes, spec.size, s.share_weights, s.depth).styled(s)
 
     def forward(self, features: Tensor, action: Tensor) -> Tensor:
-        return (self.network(features) * action).sum(-1)
+        return self.layout.averaging((self.network(features) * action).sum(-1))
 
 
 class ValueCritic(nn.Module):

@@ -1,4 +1,4 @@
-"""Stochastic policies, for discrete or continuous actions."""
+"""Stochastic policies, for any actions."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from rl_service.contract.specs import TeamSpec
 from rl_service.contract.trajectory import Trajectory
-from rl_service.policies.maths.distributions import Categorical, Gaussian
+from rl_service.policies.maths.distributions import policy_over
 from rl_service.policies.networks.agent import AgentNetwork, HistorySettings
 from rl_service.policies.networks.recurrent import Carry
 
@@ -15,16 +15,16 @@ INITIAL_LOG_SCALE = -0.5
 
 
 class PolicyNetwork(nn.Module):
-    """Gives a distribution's statistics: logits, or means followed by log-scales that no observation affects."""
+    """Gives a distribution's statistics: logits and means, followed by log-scales that no observation affects."""
 
     def __init__(self, spec: TeamSpec, settings: HistorySettings, memory: str) -> None:
         super().__init__()
-        self.discrete = spec.discrete
+        self.layout = spec.actions
         self.body = AgentNetwork(spec, settings, settings.actor_width, memory)
         self.carry_sizes = self.body.carry_sizes
-        if not self.discrete:
+        if self.layout.dials:
             sets = 1 if settings.share_weights else spec.size
-            self.log_scale = nn.Parameter(torch.full((sets, spec.action_size), INITIAL_LOG_SCALE))
+            self.log_scale = nn.Parameter(torch.full((sets, self.layout.dials), INITIAL_LOG_SCALE))
 
     def forward(self, observation: Tensor, carry: Carry) -> tuple[Tensor, Carry]:
         output, carry = self.body(observation, carry)
@@ -34,17 +34,16 @@ class PolicyNetwork(nn.Module):
         return self._statistics(self.body.unroll(rows))
 
     def _statistics(self, output: Tensor) -> Tensor:
-        if self.discrete:
+        if not self.layout.dials:
             return output
-        log_scale = self.log_scale.view(-1, *[1] * (output.ndim - 2), output.shape[-1])
-        return torch.cat([output, log_scale.expand_as(output)], -1)
+        log_scale = self.log_scale.view(-1, *[1] * (output.ndim - 2), self.layout.dials)
+        return torch.cat([output, log_scale.expand(*output.shape[:-1], -1)], -1)
 
     def distribution(self, statistics: Tensor, mask: Tensor) -> Any:
-        """A `Categorical` or a `Gaussian`."""
-        if self.discrete:
-            return Categorical(statistics, mask)
-        mean, log_scale = statistics.chunk(2, -1)
-        return Gaussian(mean, log_scale.exp(), mask)
+        if not self.layout.dials:
+            return policy_over(self.layout, statistics, None, mask)
+        centre, log_scale = statistics.split([self.layout.size, self.layout.dials], -1)
+        return policy_over(self.layout, centre, log_scale.exp(), mask)
 
     def policy(self, rows: Trajectory) -> Any:
         """The distribution on every row."""

@@ -29,11 +29,11 @@ class MixedCritic(nn.Module):
     def __init__(self, spec: TeamSpec, settings: Any) -> None:
         super().__init__()
         self.utilities = AgentNetwork(spec, settings, settings.critic_width, "critic_memory")
-        self.mixer = LinearMixer(spec, settings)
+        self.mixer, self.layout = LinearMixer(spec, settings), spec.actions
 
     def forward(self, rows: Trajectory, choice: Tensor) -> TeamValues:
         weight, bias = self.mixer(rows.global_state)
-        return TeamValues(self.utilities.unroll(rows) * weight[..., None], bias)
+        return TeamValues(self.layout.averaging(self.utilities.unroll(rows)) * weight[..., None], bias)
 
 
 class CounterfactualCritic(nn.Module):
@@ -42,10 +42,10 @@ class CounterfactualCritic(nn.Module):
     def __init__(self, spec: TeamSpec, settings: Any) -> None:
         super().__init__()
         inputs = [spec.global_state_size, spec.observation_size, (spec.size - 1) * spec.action_size]
-        self.network = MLP(inputs, settings.critic_width, spec.action_size, spec.size, True, settings.depth).styled(
-            settings
-        )
+        self.network = MLP(inputs, settings.critic_width, spec.action_size, spec.size, True, settings.depth)
+        self.network.styled(settings)
+        self.layout = spec.actions
 
     def forward(self, rows: Trajectory, choice: Tensor) -> TeamValues:
         others = own_first(choice)[..., choice.shape[-1] :]
-        return TeamValues(self.network(rows.global_state, rows.observation, others), None)
+        return TeamValues(self.layout.averaging(self.network(rows.global_state, rows.observation, others)), None)

@@ -1,48 +1,50 @@
 """`rl-service check`"""
 
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import closing, redirect_stdout
+from dataclasses import replace
 from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from rl_service.cli.forecast import forecast
 from rl_service.contract.spaces import AgentCodec
 from rl_service.contract.specs import match_agents
 from rl_service.envs import BatchedEnv, EnvMaker
 from rl_service.envs.outside.adapter import Adapter
 from rl_service.envs.outside.breaches import Witness
-from rl_service.envs.outside.copies import INDEPENDENT
+from rl_service.envs.outside.description import INDEPENDENT
 from rl_service.envs.outside.guard import ENDLESS
 from rl_service.envs.outside.sides import declared_teams, random_play
 from rl_service.helpers.errors import InputError, TrainingError
 from rl_service.helpers.settings import Word
 from rl_service.jobs.files import parse_overrides
-from rl_service.jobs.resolve import fitting_algorithms
+from rl_service.jobs.resolve import fitting_algorithms, make_plan
 from rl_service.jobs.schema import Job
-from rl_service.jobs.stage import set_stage
 from rl_service.training.stage import Stage
 
-KEYS = ("env_config", "episode_limit", "teams", "team_reward")
 SECONDS = 2.0  # of random play
 ENOUGH_EPISODES, SEEDS = 200, 8
+SHARING = {
+    (True, False): "share a process, so each has its own",
+    (False, True): "be in different processes, so all share one",
+    (True, True): "be open at once, so there is one, and training pauses for evaluation",
+}
 
 
 def check_command(env: str, overrides: list[str]) -> None:
     """A fault that would stop a run is bad input here, after the description."""
-    given = parse_overrides(overrides)
-    job = Job.parse({"algorithm": "mappo"} | given | {"env": env})
-    for key in given.keys() - KEYS:
-        raise InputError(f"{key} has no effect on an environment; check takes {', '.join(KEYS)}")
+    requested = {"algorithm": "mappo"} | parse_overrides(overrides) | {"env": env}
+    job = Job.parse(requested)
     report = sys.stdout
     with redirect_stdout(sys.stderr):  # environments print
-        stage = set_stage(job)
+        stage = (plan := make_plan(requested)).stage
         try:
-            for label, text in chain(_description(stage), _behaviour(stage), _guesses(job, stage)):
-                print(f"{label:<12}{text}", file=report)
+            for label, text in chain(_description(stage), _behaviour(stage), _guesses(job, stage), forecast(plan)):
+                print(f"{label:<12}{text}", file=report, flush=True)
         except TrainingError as fault:
             raise InputError(str(fault)) from None
 
@@ -54,6 +56,8 @@ def _description(stage: Stage) -> Iterator[tuple[str, str]]:
         yield "Team", team.name
         for text, alike in groupby(team.spec.codecs.values(), _spaces):
             yield "", f"{', '.join(codec.agent for codec in alike)}: {text}"
+    if spec.turns:
+        yield "Turns", "agents take turns, and a step is one turn"
     if spec.reward_note:
         yield "Rewards", spec.reward_note
     yield "State", f"{spec.state_size} values" if spec.state_size else "none; critics read the joint observation"
@@ -68,19 +72,15 @@ def _spaces(codec: AgentCodec) -> str:
 
 
 def _behaviour(stage: Stage) -> Iterator[tuple[str, str]]:
-    make_env = stage.make_env
-    with closing(make_env(1, 0)) as env:
-        adapter = getattr(env, "env", None)
-        witness = Witness(adapter) if isinstance(adapter, Adapter) else None
+    make_env, witness = stage.make_env, None
+    with closing(replace(make_env, processes=0)(1, 0)) as env:
+        if isinstance(adapter := getattr(env, "env", None), Adapter):
+            env.reset()
+            copies = adapter.hosts[0].target.envs
+            witness = copies[0] = Witness(copies[0])
         yield from _episodes(env)
-        if isinstance(adapter, Adapter) and adapter.pays_as_one:
+        if witness and getattr(witness, "pays_as_one", False):
             yield "Guess", "its one reward is the whole team's, and counts once whatever `team_reward` is"
-    copies = 64 if stage.evaluation_copies > BatchedEnv.evaluation_copies else 1
-    with closing(make_env(copies, 0)) as env:
-        started = time.process_time()
-        steps = sum(np.count_nonzero(out.elapsed) for out in random_play(env, 1000, SECONDS / 4))
-        speed = steps / max(time.process_time() - started, 1e-6)
-    yield "Speed", f"{speed:,.0f} steps a CPU second, {copies} at a time, with random actions"
     breaches = [f"agent '{agent}' {breach}" for breach, agent in witness.breaches.items()] if witness else []
     opening = _opening(make_env, 0)
     if not np.array_equal(opening, _opening(make_env, 0)):
@@ -93,11 +93,10 @@ def _behaviour(stage: Stage) -> Iterator[tuple[str, str]]:
 
 def _episodes(env: BatchedEnv) -> Iterator[tuple[str, str]]:
     everyone, steps = env.spec.everyone, 0
-    sizes = np.array([codec.action_size for codec in everyone.codecs.values()])
     masked, total = np.zeros(everyone.size, bool), np.zeros(len(env.spec.teams))
     episodes: list[tuple[Any, ...]] = []
     for out in random_play(env, ENDLESS + 1, SECONDS):
-        masked |= out.alive[0] & (out.action_mask[0].sum(-1) < sizes)
+        masked |= out.alive[0] & (out.action_mask[0] != everyone.full_masks).any(-1)
         total, steps = (total + out.team_reward[0]) * (out.elapsed[0] > 0), out.elapsed[0]
         if out.terminated[0] or out.truncated[0]:
             episodes.append((steps, out.truncated[0], *total))
@@ -105,7 +104,7 @@ def _episodes(env: BatchedEnv) -> Iterator[tuple[str, str]]:
                 break
     yield "Masks", ", ".join(np.array(everyone.agents)[masked]) or "no action was ever masked"
     if not episodes:
-        yield "Episodes", f"none ended in {steps:,} random steps; if they never do, give the job an `episode_limit`"
+        yield "Episodes", f"none ended in {steps:,} random steps; `episode_limit` cuts them short"
         return
     length, truncated, *returns = np.mean(episodes, 0)
     yield "Episodes", f"{len(episodes)} random ones, of {length:.4g} steps on average; {truncated:.0%} truncated"
@@ -116,16 +115,19 @@ def _guesses(job: Job, stage: Stage) -> Iterator[tuple[str, str]]:
     """What was decided for an outside environment without being told."""
     if not stage.spec.reward_note:
         return
-    with closing(stage.make_env(1, 0)) as env:
-        metadata = env.env.metadata  # type: ignore[attr-defined]
-    listed = [*(team.agents for team in job.teams.values()), *declared_teams(metadata).values()]
+    about = stage.make_env.survey
+    listed = [*(team.agents for team in job.teams.values()), *declared_teams(about.metadata).values()]
     agents = stage.spec.everyone.agents
     if set(agents) - {agent for patterns in listed for agent in match_agents("", patterns, agents)}:
         yield "Guess", "the teams come from agents' names and rewards in random play; `teams` overrides them"
-    if not metadata.get(INDEPENDENT):
+    if about.own_process or about.one_process:
+        yield "Guess", "two copies cannot " + SHARING[about.own_process, about.one_process]
+    elif not about.metadata.get(INDEPENDENT):
         yield "Guess", "copies are independent: playing one was not seen to change another"
-    if any(isinstance(codec.action_space, spaces.MultiDiscrete) for codec in stage.spec.everyone.codecs.values()):
-        yield "Guess", "a MultiDiscrete mask is read per component if its length allows, and else per combination"
+    if job.episode_limit == "auto" and stage.make_env.episode_limit:
+        yield "Guess", f"it never ends, so episodes are cut at {stage.make_env.episode_limit:,} steps"
+    if any(len(codec.actions.digits) > 1 for codec in stage.spec.everyone.codecs.values()):
+        yield "Guess", "a mask of several choices is read per component if its length allows, and else per combination"
     for key, value in job.env_config.items():
         if isinstance(value, Word):
             yield "Guess", f"env_config.{key}={value} means {stage.make_env.config[key]!r}"
@@ -133,4 +135,9 @@ def _guesses(job: Job, stage: Stage) -> Iterator[tuple[str, str]]:
 
 def _opening(make_env: EnvMaker, seed: int) -> np.ndarray:
     with closing(make_env(1, seed)) as env:
-        return np.array([np.append(out.observation, out.team_reward) for out in random_play(env, 10, np.inf)])
+        return np.array(
+            [
+                np.append(out.observation, out.team_reward)
+                for out in random_play(env, 10 if make_env.survey.step_seconds < 0.02 else 2, np.inf)
+            ]
+        )

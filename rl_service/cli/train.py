@@ -1,7 +1,10 @@
 """`rl-service train`"""
 
 import gc
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
@@ -17,7 +20,10 @@ from rl_service.runs.metrics import Row, evaluation_in
 from rl_service.runs.workspace import claimed
 
 if TYPE_CHECKING:
+    from rl_service.runs.train import Run
     from rl_service.training.plan import Plan
+
+FIRST_SIGN, LONGEST_SILENCE = 5, 60  # seconds
 
 
 class TrainingProgress:
@@ -35,6 +41,34 @@ class TrainingProgress:
             transient=True,
         )
         self.task = self.bar.add_task("", visible=False)
+        self.run: Run | None = None
+        self.began, self.done = time.monotonic(), threading.Event()
+        self.next_line = self.began + FIRST_SIGN
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Reports can be minutes apart on a slow environment, so a thread shows the rounds between them."""
+        threading.Thread(target=self._watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            self.done.set()
+
+    def _watch(self) -> None:
+        while not self.done.wait(1):
+            steps, now = self.run.env_steps if self.run else None, time.monotonic()
+            if steps is not None and console.is_terminal:
+                self.bar.update(self.task, completed=steps, refresh=True)
+            elif now > self.next_line:
+                self._line("Starting the environment" if steps is None else self._at(steps, now - self.began))
+
+    def _at(self, steps: float, seconds: float) -> str:
+        return f"step {steps:>9,} of {self.steps:,}  {seconds:5.0f} s"
+
+    def _line(self, text: str) -> None:
+        say(text)
+        now = time.monotonic()
+        self.next_line = now + min(max((now - self.began) / 2, FIRST_SIGN), LONGEST_SILENCE)
 
     def start(self, plan: Plan, env_steps: int) -> None:
         self.steps = plan.steps
@@ -44,10 +78,16 @@ class TrainingProgress:
         shown = headline(evaluation_in(row))
         self.bar.update(self.task, completed=row["env_steps"], description=figures(shown) or None, refresh=True)
         if shown and not console.is_terminal:
-            say(f"step {row['env_steps']:>9,} of {self.steps:,}  {row['wall_seconds']:5.0f} s  {figures(shown)}")
+            self._line(f"{self._at(row['env_steps'], row['wall_seconds'])}  {figures(shown)}")
 
 
 def train_command(arguments: list[str], out: str | None, allow_changed_code: bool) -> None:
+    progress = TrainingProgress()
+    with progress.watching():
+        _train(arguments, out, allow_changed_code, progress)
+
+
+def _train(arguments: list[str], out: str | None, allow_changed_code: bool, progress: TrainingProgress) -> None:
     launched = time.time() - time.process_time()  # the process may be far older, if a script ended with `exec`
     requested = load_job(arguments)
     for key in sorted(requested.keys() & set(SWEEP_KEYS)):
@@ -64,13 +104,13 @@ def train_command(arguments: list[str], out: str | None, allow_changed_code: boo
         from rl_service.runs.train import Run
 
         gc.freeze()  # what imports made need never be scanned again
-        progress = TrainingProgress()
 
         def start(plan: Plan, env_steps: int) -> None:
             stop_on_signals(run.stop)  # only now: Ray sets its own handlers as it starts
             resumed = f", from step {env_steps:,}" if env_steps else ""
             say(f"Training {job['algorithm']} on {job['env']} for {plan.steps:,} steps in {workspace.name}{resumed}")
             progress.start(plan, env_steps)
+            progress.run = run
 
         run = Run(requested, plan, workspace, tracking_uri, launched, on_start=start, on_report=progress.report)
         run.allow_changed_code = allow_changed_code

@@ -1,4 +1,4 @@
-"""Observations and states of any fixed-size space, as flat float32 vectors."""
+"""Observations and states of any space, as flat float32 vectors."""
 
 import math
 from collections.abc import Mapping
@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import iterate
 
 MIN_IMAGE_SIDE = 16  # smaller grids lose more to strided convolutions than they gain
 MAX_IMAGE_SIDE = 64  # larger frames are shrunk
+LISTED_ITEMS = 16  # of a Sequence
 
 
 class Reader:
@@ -16,8 +18,13 @@ class Reader:
 
     size: int
     image_shape: tuple[int, int, int] | None = None
+    has_bytes = False
 
     def __call__(self, value: Any) -> np.ndarray:
+        raise NotImplementedError
+
+    def as_bytes(self, value: Any) -> np.ndarray:
+        """If it `has_bytes`: 255 times what a call gives, with nothing lost."""
         raise NotImplementedError
 
 
@@ -36,6 +43,8 @@ def reader_for(space: spaces.Space, crop: bool = False) -> Reader:
             return PartsReader({key: part for key, part in space.items() if key != "action_mask"}, crop)
         case spaces.Tuple():
             return PartsReader(dict(enumerate(space)), crop)
+        case spaces.Sequence():
+            return SequenceReader(space)
     raise ValueError(f"{type(space).__name__} spaces have no fixed size")
 
 
@@ -69,17 +78,32 @@ class ImageReader(Reader):
         tall[-1] += self.spare[0]
         wide[-1] += self.spare[1]
         self.scale = (_unit_scale(space) / np.outer(tall, wide).astype(np.float32)).repeat(channels)
+        self.has_bytes = space.dtype == np.uint8 and not crop
 
     def __call__(self, value: Any) -> np.ndarray:
-        assert self.image_shape
-        (height, width, channels), (tall, wide) = self.image_shape, self.block
+        return self.as_bytes(value) / np.float32(255) if self.has_bytes else self._averaged(value)
+
+    def as_bytes(self, value: Any) -> np.ndarray:
+        return np.minimum(255 * self._averaged(value) + 0.5, 255).astype(np.uint8)
+
+    def _averaged(self, value: Any) -> np.ndarray:
         image = _shaped(np.asarray(value), self.shape)
-        image = image.transpose(1, 2, 0) if self.channels_first else image
-        rows = image[: height * tall].reshape(height, tall, -1, channels).sum(1, np.float32)
-        rows[-1] += image[height * tall :][: self.spare[0]].reshape(-1, *rows.shape[1:]).sum(0, np.float32)
-        blocks = np.einsum("hbwc->hbc", rows[:, : width * wide].reshape(height, width, wide, channels))
-        blocks[:, -1] += rows[:, width * wide :][:, : self.spare[1]].sum(1)
-        return blocks.ravel() * self.scale
+        image = image.transpose(1, 2, 0) if self.channels_first else np.atleast_3d(image)
+        kind = np.uint16 if image.dtype == np.uint8 and math.prod(self.block) <= 64 else np.float32
+        for axis in (0, 1) if image.strides[0] > image.strides[1] else (1, 0):  # whole runs of memory first
+            image = _block_sums(image.swapaxes(0, axis), self.block[axis], self.spare[axis], kind).swapaxes(0, axis)
+        return image.ravel() * self.scale
+
+
+def _block_sums(lines: np.ndarray, block: int, spare: int, kind: type) -> np.ndarray:
+    """Along the first axis. Adding slices is ten times as fast as a sum that changes the type."""
+    end = len(lines) // block * block
+    sums = lines[:end:block].astype(kind)
+    for offset in range(1, block):
+        sums += lines[offset:end:block]
+    for line in lines[end : end + spare]:
+        sums[-1] += line
+    return sums
 
 
 class OneHotReader(Reader):
@@ -106,15 +130,40 @@ class PartsReader(Reader):
         self.parts = {key: reader_for(part, crop) for key, part in parts.items()}
         self.size = sum(part.size for part in self.parts.values())
         if len(self.parts) == 1:
-            self.image_shape = next(iter(self.parts.values())).image_shape
+            (only,) = self.parts.values()
+            self.image_shape, self.has_bytes = only.image_shape, only.has_bytes
         if not self.parts:
             raise ValueError("there is nothing in its space to observe")
 
     def __call__(self, value: Any) -> np.ndarray:
+        return np.concatenate([read(self._part(value, key)) for key, read in self.parts.items()])
+
+    def as_bytes(self, value: Any) -> np.ndarray:
+        ((key, read),) = self.parts.items()
+        return read.as_bytes(self._part(value, key))
+
+    def _part(self, value: Any, key: Any) -> Any:
         try:
-            return np.concatenate([read(value[key]) for key, read in self.parts.items()])
+            return value[key]
         except LookupError:
             raise ValueError(f"not all the parts that its space has: {', '.join(map(str, self.parts))}") from None
+
+
+class SequenceReader(Reader):
+    """The count; the mean, least and greatest of all the items; then the first few, each after a flag."""
+
+    def __init__(self, space: spaces.Sequence) -> None:
+        self.space, self.read = space, reader_for(space.feature_space)
+        self.size = 1 + 3 * self.read.size + LISTED_ITEMS * (1 + self.read.size)
+
+    def __call__(self, value: Any) -> np.ndarray:
+        flat = np.zeros(self.size, np.float32)
+        given = iterate(self.space.stacked_feature_space, value) if self.space.stack else value
+        if len(items := np.array([self.read(item) for item in given])):
+            listed = np.insert(items[:LISTED_ITEMS], 0, 1, axis=1).ravel()
+            known = np.concatenate([[len(items)], items.mean(0), items.min(0), items.max(0), listed])
+            flat[: len(known)] = known
+        return flat
 
 
 def _image_layout(space: spaces.Box) -> str | None:

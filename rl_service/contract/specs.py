@@ -1,7 +1,7 @@
 """What an environment and a team look like: the sizes that networks and arrays are built from."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.spaces import Space
 
+from rl_service.contract.actions import MAX_JOINT, Layout
 from rl_service.contract.spaces import AgentCodec
 from rl_service.helpers.errors import InputError, suggestion
 
@@ -19,14 +20,8 @@ class TeamSpec:
 
     codecs: Mapping[str, AgentCodec]
     state_size: int = 0  # 0: the task has no state, and the joint observation stands in
-
-    def __post_init__(self) -> None:
-        for agent, codec in self.codecs.items():
-            if codec.discrete != self.discrete:
-                raise InputError(
-                    f"agents '{self.agents[0]}' and '{agent}' mix discrete and continuous actions, which no "
-                    "algorithm can do; give all agents one kind"
-                )
+    turns: bool = False  # an agent that is absent may only be waiting for its turn
+    in_bytes: frozenset[str] = frozenset()  # which of `observation` and `state` are images that travel as bytes
 
     @cached_property
     def agents(self) -> tuple[str, ...]:
@@ -37,12 +32,14 @@ class TeamSpec:
         return len(self.codecs)
 
     @cached_property
-    def discrete(self) -> bool:
-        return self.codecs[self.agents[0]].discrete
+    def actions(self) -> Layout:
+        counts = [codec.actions.counts for codec in self.codecs.values()]
+        options = max((count for branches in counts for count in branches), default=0)
+        return Layout(max(map(len, counts)), options, max(codec.actions.dials for codec in self.codecs.values()))
 
     @property
-    def action_kind(self) -> str:
-        return "discrete" if self.discrete else "continuous"
+    def discrete(self) -> bool:
+        return not self.actions.dials
 
     @cached_property
     def observation_size(self) -> int:
@@ -50,8 +47,27 @@ class TeamSpec:
 
     @cached_property
     def action_size(self) -> int:
-        """The number of discrete actions, or of continuous dimensions."""
-        return max(codec.action_size for codec in self.codecs.values())
+        """The number of discrete options and continuous dimensions."""
+        return self.actions.size
+
+    @cached_property
+    def mask_columns(self) -> list[slice | np.ndarray]:
+        return [self.actions.columns(codec.actions.counts, codec.actions.dials) for codec in self.codecs.values()]
+
+    @cached_property
+    def idle_masks(self) -> np.ndarray:
+        return np.tile(self.actions.idle_mask(), (self.size, 1))
+
+    @cached_property
+    def full_masks(self) -> np.ndarray:
+        """[N, A]: every action that each agent has."""
+        masks = self.idle_masks.copy()
+        for mask, columns in zip(masks, self.mask_columns, strict=True):
+            mask[columns] = True
+        return masks
+
+    def dtype_of(self, field: str) -> Any:
+        return np.uint8 if field in self.in_bytes else np.float32
 
     @property
     def global_state_size(self) -> int:
@@ -65,15 +81,13 @@ class TeamSpec:
 
     def encode(self, observations: Mapping[str, Any], infos: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
         """PettingZoo's dictionaries as padded observations [N, size] and action masks [N, A]."""
-        observation = np.zeros((self.size, self.observation_size), np.float32)
-        mask = np.zeros((self.size, self.action_size), bool)
+        observation = np.zeros((self.size, self.observation_size), self.dtype_of("observation"))
+        mask, as_bytes = self.idle_masks.copy(), "observation" in self.in_bytes
         for slot, (agent, codec) in enumerate(self.codecs.items()):
             if agent in observations:
-                flat, legal = codec.encode(observations[agent], infos.get(agent) or {})
+                flat, legal = codec.encode(observations[agent], infos.get(agent) or {}, as_bytes)
                 observation[slot, : codec.observation_size] = flat
-                mask[slot, : codec.action_size] = True if legal is None else legal
-            elif self.discrete:
-                mask[slot, 0] = True  # an absent agent has one legal action
+                mask[slot, self.mask_columns[slot]] = True if legal is None else legal
         return observation, mask
 
 
@@ -88,6 +102,9 @@ class EnvSpec:
     compact: bool = False  # observations and state lie within ±1, so replay may keep them as float16
     reward_note: str = ""  # for users: how an outside environment's rewards were made into the teams'
     crop: bool = False  # see `reader_for`
+    joint_up_to: int = MAX_JOINT  # see `ActionCodec`
+    turns: bool = False  # as in `TeamSpec`
+    in_bytes: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         if not self.teams:
@@ -97,13 +114,13 @@ class EnvSpec:
     def everyone(self) -> TeamSpec:
         """All agents together: the sizes of the environment's own arrays."""
         codecs = {
-            agent: AgentCodec(agent, space, self.action_spaces[agent], self.crop)
+            agent: AgentCodec(agent, space, self.action_spaces[agent], self.crop, self.joint_up_to)
             for agent, space in self.observation_spaces.items()
         }
-        return TeamSpec(codecs, self.state_size)
+        return TeamSpec(codecs, self.state_size, self.turns, self.in_bytes)
 
     def team(self, agents: Sequence[str]) -> TeamSpec:
-        return TeamSpec({agent: self.everyone.codecs[agent] for agent in agents}, self.state_size)
+        return replace(self.everyone, codecs={agent: self.everyone.codecs[agent] for agent in agents})
 
 
 class TeamReward(NamedTuple):

@@ -1,7 +1,7 @@
 """The one type that crosses runner, replay and learner."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -26,7 +26,7 @@ class Trajectory:
     observation: Tensor  # [N, T, B, observation size]
     action_mask: Tensor  # [N, T, B, A] bool; an absent agent has one legal action, or no dimension in use
     alive: Tensor  # [N, T, B] bool
-    action: Tensor  # [N, T, B] int64, or [N, T, B, A]
+    action: Tensor  # [N, T, B] int64, or [N, T, B, components]: see `Layout`
     individual_reward: Tensor  # [N, T, B]
     state: Tensor  # [T, B, state size]; read it through `global_state`
     starts: Tensor  # [T, B] bool: this row opens an episode
@@ -55,6 +55,12 @@ class Trajectory:
     def acting(self) -> Tensor:
         """[N, T, B]: the steps that an agent's policy is trained on."""
         return self.alive & self.valid
+
+    def in_floats(self) -> Self:
+        """Images travel and are stored as bytes."""
+        if torch.uint8 not in (self.observation.dtype, self.state.dtype):
+            return self
+        return replace(self, observation=as_floats(self.observation), state=as_floats(self.state))
 
     def items(self) -> Iterator[tuple[str, Tensor, int]]:
         """Every tensor, with its name and its time axis."""
@@ -112,6 +118,10 @@ class Trajectory:
     def __reduce__(self) -> tuple[Any, ...]:
         # Ray moves NumPy arrays without serialising them, unlike tensors.
         return self.from_items, (self.arrays(),)
+
+
+def as_floats(values: Tensor) -> Tensor:
+    return values / 255 if values.dtype == torch.uint8 else values
 
 
 def joint(values: Tensor) -> Tensor:

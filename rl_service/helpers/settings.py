@@ -1,7 +1,7 @@
 """Typed settings that refuse bad values in one sentence."""
 
 import reprlib
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, Union, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
@@ -28,13 +28,17 @@ def setting(default: Any, meaning: str, **limits: Any) -> Any:
     return Field(default, description=meaning, **limits)
 
 
+def _is_numeric(kind: Any) -> bool:
+    return kind in (int, float) or (get_origin(kind) in (Union, Annotated) and any(map(_is_numeric, get_args(kind))))
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
     @field_validator("*", mode="before")
     @classmethod
     def _truth_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
-        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation in (int, float, int | None):
+        if isinstance(value, bool) and _is_numeric(cls.model_fields[str(info.field_name)].annotation):
             raise ValueError("should be a number")
         return value
 
@@ -51,7 +55,7 @@ class Settings(BaseModel):
             return cls(**values)
         except ValidationError as error:
             first = error.errors()[0]
-            key = ".".join(map(str, first["loc"]))
+            key = ".".join(str(part) for part in first["loc"] if not str(part).startswith(("constrained-", "literal[")))
             message = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
             if not key:
                 raise InputError(f"{section or 'job'}: {message}") from None

@@ -20,14 +20,17 @@ def preset_layers(algorithm: str, preset: str) -> dict[str, dict[str, Any]]:
     return _presets()["algorithms"].get(algorithm, {}).get(preset, {})
 
 
-def preset_settings(algorithm: str, preset: str, task: str, team: TeamSpec, long: bool = False) -> dict[str, Any]:
+def preset_settings(
+    algorithm: str, preset: str, task: str, team: TeamSpec, long: bool = False, batched: bool = False
+) -> dict[str, Any]:
     """`steps` and `training` settings: those for all tasks, then for the kind of action, then for this task."""
     if task == "outside":
         by_task = [task, *["outside_many"] * (team.size > FEW_AGENTS), *["outside_long"] * long]
+        by_task += ["outside_images"] * bool(team.image_shape) + ["outside_batched"] * batched
     else:
         by_task = ["built_in", *["smax"] * (task == "smac"), task]
     settings: dict[str, Any] = {}
-    for layer in ("all", team.action_kind, *by_task):
+    for layer in ("all", "discrete" if team.discrete else "continuous", *by_task):
         for layers in (_presets()["every_algorithm"][preset], preset_layers(algorithm, preset)):
             settings |= layers.get(layer, {})
     return settings

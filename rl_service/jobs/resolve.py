@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_service.contract.specs import TeamSpec
+from rl_service.envs.outside.description import LONG_EPISODE
 from rl_service.helpers.errors import InputError
 from rl_service.jobs.presets import preset_settings
 from rl_service.jobs.schema import Evaluation, Job, TeamJob
@@ -17,8 +18,8 @@ from rl_service.training.plan import Learning, Plan
 from rl_service.training.stage import Stage
 from rl_service.training.teams import Team
 
-DEFAULT_REPLAY_BYTES = 2 * 10**9
-PERIODIC_EPISODES = 100
+DEFAULT_REPLAY_BYTES, IMAGE_REPLAY_BYTES = 2 * 10**9, 5 * 10**8
+PERIODIC_EPISODES, FEWEST_EPISODES = 100, 2
 MIN_EVALUATION_INTERVAL = 5000  # by default; or a short run would do little but evaluate
 
 
@@ -41,12 +42,17 @@ def make_plan(requested: Mapping[str, Any]) -> Plan:
         if stage.spec.reward_note:  # the teams were found by probing; recorded, they need no second probe
             entries[team.name] = entries.get(team.name, TeamJob()).model_copy(update={"agents": list(team.spec.agents)})
     every = job.evaluation.every or max(steps // 10, MIN_EVALUATION_INTERVAL)
-    episodes = job.evaluation.episodes or (200 if stage.evaluation_copies >= 200 else 32)
-    periodic = job.evaluation.periodic_episodes or job.evaluation.episodes or min(episodes, PERIODIC_EPISODES)
+    affordable = max(every // 2 // stage.make_env.survey.episode_steps, FEWEST_EPISODES)  # of long ones
+    episodes = job.evaluation.episodes or min(200 if stage.evaluation_copies >= 200 else 32, 4 * affordable)
+    periodic = (
+        job.evaluation.periodic_episodes or job.evaluation.episodes or min(episodes, PERIODIC_EPISODES, affordable)
+    )
     decided = {
         "algorithm": algorithm,
         "env": stage.make_env.env,
         "env_config": dict(stage.make_env.config),
+        "episode_limit": stage.make_env.episode_limit,
+        "joint_actions": stage.make_env.joint_actions,
         "training": _dump(learning[leader.name].settings),
         "steps": steps,
         "evaluation": Evaluation(every=every, episodes=episodes, periodic_episodes=periodic),
@@ -60,7 +66,7 @@ def make_plan(requested: Mapping[str, Any]) -> Plan:
 
 
 def fitting_algorithms(spec: TeamSpec) -> list[str]:
-    return [name for name in METHODS if spec.action_kind in method_class(name).action_kinds]
+    return [name for name in METHODS if spec.actions.kind in method_class(name).action_kinds]
 
 
 def _dump(settings: Any) -> dict[str, Any]:
@@ -85,10 +91,10 @@ def _learning(
     job: Job, stage: Stage, team: Team, algorithm: str, defaults: dict[str, Any], shared: dict[str, Any]
 ) -> Learning:
     kind = method_class(algorithm)
-    if team.spec.action_kind not in kind.action_kinds:
+    if team.spec.actions.kind not in kind.action_kinds:
         raise InputError(
             f"algorithm: {algorithm} needs {kind.action_kinds[0]} actions, but agent '{team.spec.agents[0]}' has "
-            f"{team.spec.action_kind} ones; use one of {', '.join(fitting_algorithms(team.spec))}"
+            f"{team.spec.actions.kind} ones; use one of {', '.join(fitting_algorithms(team.spec))}"
         )
     own_keys = job.team(team.name).training
     section = f"teams.{team.name}.training" if own_keys else "training"
@@ -97,14 +103,21 @@ def _learning(
     for key in shared.keys() & given.keys():
         if given[key] != shared[key]:
             raise InputError(f"{section}.{key}: all teams play in the same rounds, so give them all {shared[key]}")
-    long = "gamma" not in given and stage.task == "outside" and stage.has_long_episodes  # only playing can tell
-    preset = preset_settings(algorithm, job.preset, stage.task, team.spec, long)
+    about = stage.make_env.survey
+    preset = preset_settings(
+        algorithm, job.preset, stage.task, team.spec, about.episode_steps > LONG_EPISODE, stage.evaluation_copies >= 200
+    )
     del preset["steps"]
+    if about.own_process and about.one_process:
+        if given.get("num_envs", 1) > 1:
+            raise InputError(f"{section}.num_envs: only one copy of this environment can be open at a time")
+        usual = kind.Settings.parse(preset, section)
+        preset |= {"num_envs": 1, "rollout_length": usual.num_envs * usual.rollout_length}
     learning = Learning(team, algorithm, kind, kind.Settings.parse(preset | defaults | given | shared, section))
     if job.preset == "default" and "replay_size" not in given:
         size = learning.replay_bytes(stage.spec.compact)
-        if size > DEFAULT_REPLAY_BYTES:
-            capped = {"replay_size": learning.settings.replay_size * DEFAULT_REPLAY_BYTES // size}
+        if size > (most := IMAGE_REPLAY_BYTES if team.spec.in_bytes else DEFAULT_REPLAY_BYTES):
+            capped = {"replay_size": learning.settings.replay_size * most // size}
             learning = replace(learning, settings=kind.Settings.parse(dict(learning.settings) | capped, section))
     if isinstance(s := learning.settings, OffPolicySettings):
         sampling = s.sampling

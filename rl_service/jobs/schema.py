@@ -1,13 +1,16 @@
 """The keys of a job."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from rl_service.helpers.settings import Settings, setting
 from rl_service.training.resources import Resources
 
 SWEEP_KEYS = ("seeds", "grid", "search", "per_algorithm")  # a sweep's job has these too
+
+
+Count = Annotated[int, Field(ge=1)]
 
 
 class Evaluation(Settings):
@@ -64,13 +67,19 @@ class Job(Settings):
     adapter: Literal[1, 2] = setting(
         2, "1 is for runs of format 1: it crops large images' edges, and sums a Gymnasium scalar reward over the agents"
     )
-    episode_limit: int | None = setting(None, "Truncate an outside environment's episodes after this many steps", ge=1)
+    episode_limit: Count | Literal["auto"] | None = setting(
+        "auto", "Truncate an outside environment's episodes after this many steps; auto is 1,000 if they never end"
+    )
+    joint_actions: int | None = setting(
+        None, "An agent's choices are made as one, up to this many combinations; by default 32", ge=0, le=4096
+    )
 
     @classmethod
     def parse(cls, values: Any, section: str = "") -> Self:
         """Sections are parsed on their own, so that their messages name the whole key. An empty one is left out."""
         if isinstance(values, dict):
-            values = {key: value for key, value in values.items() if value is not None or key not in cls.model_fields}
+            optional = cls.model_fields.keys() - {"episode_limit"}
+            values = {key: value for key, value in values.items() if value is not None or key not in optional}
             for key, kind in SECTIONS.items():
                 values[key] = kind.parse(values.get(key, {}), key)
             if isinstance(teams := values.get("teams"), dict):

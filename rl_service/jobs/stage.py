@@ -3,25 +3,31 @@
 from collections.abc import Mapping
 from contextlib import closing
 
+from rl_service.contract.actions import MAX_JOINT
 from rl_service.contract.specs import TeamReward
 from rl_service.envs import EnvMaker
 from rl_service.helpers.errors import InputError
 from rl_service.jobs.fingerprints import code_fingerprint, policy_fingerprint
 from rl_service.jobs.identity import Fingerprint
 from rl_service.jobs.schema import Job
-from rl_service.policies import method_name
+from rl_service.policies import method_class, method_name
 from rl_service.policies.actors import Actor
-from rl_service.saved.policy import describe_team
+from rl_service.saved.policy import describe_team, load_policy
 from rl_service.training.scripts import scripted_actor
 from rl_service.training.stage import Stage
 from rl_service.training.teams import Team, arrange_teams
 from rl_service.training.weights import named_arrays
 
+JOINT_ACTIONS = 32  # see docs/environments.md
+
 
 def set_stage(job: Job) -> Stage:
     wanted = {name: team.agents for name, team in job.teams.items()}
     reward = TeamReward(job.team_reward, job.team_mean_over)
-    make_env = EnvMaker(job.env, job.env_config, wanted, reward, job.episode_limit, job.adapter).resolved()
+    hosting = job.resources.env_processes, job.resources.env_timeout
+    joining = _joint_actions(job), job.joint_actions is None
+    make_env = EnvMaker(job.env, job.env_config, wanted, reward, job.episode_limit, job.adapter, *hosting, *joining)
+    make_env = make_env.resolved()
     with closing(make_env(1, 0)) as env:
         teams = arrange_teams(env.spec, wanted)
     leading = [team for team in teams if algorithm_of(job, team) == method_name(job.algorithm)]
@@ -34,6 +40,20 @@ def set_stage(job: Job) -> Stage:
     modules += [getattr(make_env.factory, "__module__", ""), getattr(env, "module", "")]
     teams.sort(key=lambda team: team is not scored)
     return Stage(make_env, env.spec, teams, env.evaluation_copies, modules, job.resources.tapes)
+
+
+def _joint_actions(job: Job) -> int:
+    """Users' algorithms and scripts may know only single choices, and saved policies have made theirs already."""
+    if job.joint_actions is not None:
+        return job.joint_actions
+    algorithms = [job.algorithm, *(team.algorithm for team in job.teams.values() if team.algorithm)]
+    if any("factored" not in method_class(name).action_kinds for name in algorithms):
+        return MAX_JOINT
+    if any(team.script not in (None, "random") for team in job.teams.values()):
+        return MAX_JOINT
+    saved = (load_policy(team.policy, imports=True).actors for team in job.teams.values() if team.policy)
+    codecs = [codec.actions for actors in saved for actor in actors.values() for codec in actor.spec.codecs.values()]
+    return max([JOINT_ACTIONS, *(codec.counts[0] for codec in codecs if codec.is_joint)])
 
 
 def scripted_actors(job: Job, stage: Stage) -> dict[str, Actor]:
@@ -58,6 +78,9 @@ def saved_actor(actors: Mapping[str, Actor], team: Team, origin: str) -> Actor:
                         f"{origin}: agent '{agent}' was trained on {saved.observation_size} observed values and "
                         f"{saved.action_space}, but here it has {wanted.observation_size} and {wanted.action_space}"
                     )
+                if saved.actions.counts != wanted.actions.counts:
+                    needed = saved.actions.counts[0] if saved.actions.is_joint else 0
+                    raise InputError(f"{origin}: agent '{agent}' was trained with joint_actions: {needed}; set that")
             return actor
     saved_teams = "; ".join(", ".join(actor.spec.agents) for actor in actors.values())
     raise InputError(f"{origin}: the policy acts for {saved_teams}, but the team is {', '.join(team.spec.agents)}")

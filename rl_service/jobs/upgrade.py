@@ -31,7 +31,7 @@ def upgraded_job(job: dict[str, Any]) -> dict[str, Any]:
     built_in = isinstance(job["env"], str) and job["env"] in TASKS
     teams = {name: _with_implied(team) for name, team in job.get("teams", {}).items() if team.get("algorithm")}
     implied = {"team_mean_over": "possible", "adapter": 2} if built_in else {"team_mean_over": "present", "adapter": 1}
-    return merged(_with_implied(job), {"teams": teams, **implied})
+    return merged(_with_implied(job), {"teams": teams, "joint_actions": 4096, **implied})
 
 
 def _with_implied(learner: Mapping[str, Any]) -> dict[str, Any]:

@@ -32,6 +32,7 @@ LOOPBACK_ONLY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled:",  # or Ray posts one report even so
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or it swaps 127.0.0.1 for the routable address
+    "RAY_worker_niceness": "0",  # or its workers would starve beside other work
     "GLOO_SOCKET_IFNAME": interface_with("127.0.0.1"),
     "MLFLOW_DISABLE_TELEMETRY": "true",
 }

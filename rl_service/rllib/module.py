@@ -43,7 +43,7 @@ class TeamModule(TorchRLModule, InferenceOnlyAPI):
     def _forward(self, batch: dict[str, Any], mode: Mode = Mode.GREEDY, **kwargs: Any) -> dict[str, Any]:
         """From `obs` [B, N, size], and optionally `action_mask` and `state_in`, to `actions` and `state_out`."""
         observation = batch[Columns.OBS]
-        every_action = observation.new_ones(*observation.shape[:2], self.actor.spec.action_size, dtype=torch.bool)
+        every_action = torch.tensor(self.actor.spec.full_masks).to(observation.device).expand(len(observation), -1, -1)
         mask = batch.get("action_mask", every_action)
         carry = batch.get(Columns.STATE_IN) or self.actor.initial_carry(len(observation))
         action, carry, _ = self.actor(observation.transpose(0, 1), mask.transpose(0, 1), dict(carry), mode)
@@ -71,9 +71,14 @@ def module_ids(plan: Plan) -> dict[str, str]:
 
 def team_spaces(spec: TeamSpec) -> tuple[spaces.Space, spaces.Space]:
     observations = spaces.Box(-np.inf, np.inf, (spec.size, spec.observation_size))
-    if spec.discrete:
-        return observations, spaces.MultiDiscrete([spec.action_size] * spec.size)
-    return observations, spaces.Box(-1, 1, (spec.size, spec.action_size))
+    (branches, options, dials), shape = spec.actions, spec.actions.zeros(spec.size).shape
+    if not dials:
+        return observations, spaces.MultiDiscrete(np.full(shape, options))
+    low, high = (
+        np.tile(ends, (spec.size, 1))
+        for ends in ([0] * branches + [-1] * dials, [options - 1] * branches + [1] * dials)
+    )
+    return observations, spaces.Box(low.astype(np.float32), high.astype(np.float32))
 
 
 def module_spec(plan: Plan, inference_only: bool = False) -> MultiRLModuleSpec:

@@ -30,6 +30,8 @@ CHANGEABLE = (
     "env",
     "env_config",
     "episode_limit",
+    "resources.env_processes",
+    "resources.env_timeout",
     "seed",
     "teams",
     "team_reward",

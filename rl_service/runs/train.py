@@ -50,6 +50,7 @@ class Run:
     def __post_init__(self) -> None:
         self.directory = RunDirectory(self.workspace.path, self.workspace.name)
         self._tracker: Tracker | None = None
+        self.env_steps = 0  # for other threads to show
 
     def complete(self) -> dict[str, Any]:
         """Start, resume or extend the run. If it is finished already, only bring MLflow up to date."""
@@ -98,6 +99,7 @@ class Run:
         try:
             self._resume(algorithm, saved)
             self._tracker = self._tracker or self._track("RUNNING")
+            self.env_steps = algorithm.env_steps
             self.on_start(self.plan, algorithm.env_steps)
             self._train(algorithm)
             return self._finish(algorithm)
@@ -128,7 +130,7 @@ class Run:
 
     def _save_if_due(self, algorithm: MethodAlgorithm, evaluated: float | None = None, pause: bool = False) -> None:
         """`evaluated` is the return of an evaluation that was just made."""
-        started = time.monotonic()
+        started, self.env_steps = time.monotonic(), algorithm.env_steps
         stopping = (pause or self.stop.is_set()) and algorithm.env_steps < self.plan.steps
         due = stopping or started > self._next_saving
         if due or evaluated is not None:  # policies first: whatever a checkpoint says has happened is on disk

@@ -1,19 +1,21 @@
 """A policy as one ONNX graph: greedy actions for a batch of environments, with all memory passed in and out."""
 
 import logging
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from rl_service.contract.actions import ActionCodec, digits_of
 from rl_service.contract.spaces import space_to_json
 from rl_service.contract.specs import TeamSpec
 from rl_service.helpers.files import FORMAT, atomic_write, strict_json
@@ -25,38 +27,48 @@ EXAMPLE_BATCH = 7  # torch would fix a batch of 0 or 1 into the graph
 
 
 class OwnActions(nn.Module):
-    """`AgentCodec.decode` for a team, as tensor operations: [batch, agents, ...], padded with zeros."""
-
-    low: Tensor
-    high: Tensor
-    table: Tensor
+    """`ActionCodec.decode` for a team, as tensor operations: [batch, agents, ...], flattened and padded with zeros."""
 
     def __init__(self, spec: TeamSpec) -> None:
         super().__init__()
-        self.discrete, codecs = spec.discrete, list(spec.codecs.values())
-        action_spaces: list[Any] = [codec.action_space for codec in codecs]
-        if spec.discrete:
-            tables = [np.array([np.ravel(codec.decode(i)) for i in range(codec.action_size)]) for codec in codecs]
-            table = _padded(tables).long().flatten(0, 1)
-            self.register_buffer(
-                "table", table[:, 0] if all(isinstance(s, spaces.Discrete) for s in action_spaces) else table
-            )
-            self.first_rows = torch.arange(spec.size) * spec.action_size
-        else:
-            self.register_buffer("low", _padded([space.low.ravel() for space in action_spaces]).float())
-            self.register_buffer("high", _padded([space.high.ravel() for space in action_spaces]).float())
-            self.whole = torch.tensor([[space.dtype.kind != "f"] for space in action_spaces])
+        rows = [list(_sources(codec.actions, spec.actions.branches)) for codec in spec.codecs.values()]
+        table = torch.tensor(
+            [row + [(0, 1, 1, 0, 0, 1)] * (max(map(len, rows)) - len(row)) for row in rows], dtype=torch.float64
+        )
+        self.source, self.stride, self.count = table[..., :3].long().unbind(-1)
+        self.low, self.high, self.whole = table[..., 3], table[..., 4], table[..., 5] > 0
+        self.layout, shapes = spec.actions, [codec.action_space for codec in spec.codecs.values()]
+        self.is_scalar = all(isinstance(space, spaces.Discrete) for space in shapes)
+        alike = isinstance(shapes[0], spaces.Tuple | spaces.Dict) and all(space == shapes[0] for space in shapes)
+        self.leaves = spec.codecs[spec.agents[0]].actions.leaves if alike else {}
 
-    def forward(self, action: Tensor) -> Tensor:
-        if self.discrete:
-            return self.table[action + self.first_rows]
-        scaled = (self.high + self.low) / 2 + action * (self.high - self.low) / 2
-        return torch.where(self.whole, scaled.round(), scaled).maximum(self.low).minimum(self.high)
+    def forward(self, action: Tensor) -> list[Tensor]:
+        """The whole, then each part of a Tuple or a Dict in its own shape."""
+        action = action if action.ndim == 3 else action[..., None]
+        action = action.gather(2, self.source.expand(len(action), -1, -1))
+        flat = action.long() // self.stride % self.count + self.low.long()
+        if self.layout.dials:
+            low, high = self.low.float(), self.high.float()
+            scaled = (high + low) / 2 + action * (high - low) / 2
+            dials = torch.where(self.whole, scaled.round(), scaled).maximum(low).minimum(high)
+            flat = torch.where(self.source < self.layout.branches, flat.float(), dials)
+        outputs, first = [flat[..., 0] if self.is_scalar else flat], 0
+        for leaf in self.leaves.values():
+            part = flat[..., first : (first := first + math.prod(leaf.shape))].reshape(*flat.shape[:2], *leaf.shape)
+            outputs.append(part.clone() if leaf.dtype.kind == "f" else part.long().clone())
+        return outputs
 
 
-def _padded(parts: list[np.ndarray]) -> Tensor:
-    shape: np.ndarray = np.max([part.shape for part in parts], 0)
-    return torch.tensor(np.stack([np.pad(part, [(0, gap) for gap in shape - part.shape]) for part in parts]))
+def _sources(codec: ActionCodec, branches: int) -> Iterator[tuple[float, ...]]:
+    """For each number in an agent's action: its component, stride and count, its bounds, and if it is whole."""
+    digits, dials = count(), count()
+    for leaf in codec.leaves.values():
+        for options, start in zip(*digits_of(leaf), strict=True):
+            digit = next(digits)
+            place = (0, math.prod(codec.digits[digit + 1 :])) if codec.is_joint else (digit, 1)
+            yield *place, int(options), int(start), 0, 1
+        for dial in islice(dials, math.prod(leaf.shape) if isinstance(leaf, spaces.Box) else 0):
+            yield branches + dial, 1, 1, codec.low[dial], codec.high[dial], leaf.dtype.kind != "f"
 
 
 class TeamGraph(nn.Module):
@@ -71,23 +83,25 @@ class TeamGraph(nn.Module):
             f"{prefix}action_mask": torch.ones(EXAMPLE_BATCH, spec.size, spec.action_size, dtype=torch.bool),
         } | {prefix + name: torch.zeros(EXAMPLE_BATCH, spec.size, size) for name, size in actor.carry_sizes.items()}
         self.state = {prefix + name: f"{prefix}next_{name}" for name in self.returned}
-        self.outputs = [f"{prefix}action", *self.state.values()]
-        self.exists = _padded([np.ones(codec.action_size, bool) for codec in spec.codecs.values()])
-        self.first_action = torch.arange(spec.action_size) == 0
+        self.outputs = [*(f"{prefix}action{path}" for path in ["", *self.own_actions.leaves]), *self.state.values()]
+        self.exists, self.idle = torch.tensor(spec.full_masks), torch.tensor(spec.actions.idle_mask())
 
     def forward(self, observation: Tensor, mask: Tensor, *state: Tensor) -> list[Tensor]:
-        mask = mask & self.exists
-        if self.actor.spec.discrete:  # an idle agent takes its first action, as in training
-            mask = mask | (self.first_action & ~mask.any(-1, keepdim=True))
+        mask, layout = mask & self.exists, self.actor.spec.actions
+        if layout.branches:  # with no legal option, a branch takes its first, as in training
+            branch_of = (torch.arange(layout.size) // layout.options).clamp_max(layout.branches - 1)
+            mask = mask | (self.idle & ~layout.by_branch(mask).any(-1)[..., branch_of])
         carry = {name: values.transpose(0, 1) for name, values in zip(self.actor.carry_sizes, state, strict=True)}
         action, carry, _ = self.actor(observation.transpose(0, 1), mask.transpose(0, 1), carry)
-        return [self.own_actions(action.transpose(0, 1)), *(carry[name].transpose(0, 1) for name in self.returned)]
+        return [*self.own_actions(action.transpose(0, 1)), *(carry[name].transpose(0, 1) for name in self.returned)]
 
     def describe(self) -> dict[str, Any]:
         codecs = self.actor.spec.codecs
         return {
             "agents": list(codecs),
             "decentralised": self.actor.decentralised,
+            "mask": self.actor.spec.actions._asdict(),
+            "turns": self.actor.spec.turns,
             "inputs": list(self.inputs),
             "outputs": self.outputs,
             "state": self.state,

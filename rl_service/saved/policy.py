@@ -10,6 +10,7 @@ import numpy as np
 import safetensors.numpy
 import torch
 
+from rl_service.contract.actions import MAX_JOINT
 from rl_service.contract.spaces import AgentCodec, space_from_json, space_to_json
 from rl_service.contract.specs import TeamReward, TeamSpec
 from rl_service.helpers.errors import InputError, suggestion
@@ -65,6 +66,8 @@ class Policy:
         seen = {team: _finite(actor.spec, observations, infos) for team, actor in self.actors.items()}
         actions = {}
         for team, actor in self.actors.items():
+            if actor.spec.turns and not any(agent in observations for agent in actor.spec.agents):
+                continue  # its memory moves only on its own turns
             if PREVIOUS_REWARD in actor.carry_sizes and self._started:
                 if rewards is None:
                     raise InputError("this policy reads the last step's reward: pass `rewards` to act()")
@@ -79,7 +82,7 @@ class Policy:
             action, self._carries[team], _ = actor(*inputs, Mode.SAMPLE if sample else Mode.GREEDY)
             for (agent, codec), chosen in zip(actor.spec.codecs.items(), action[:, 0].numpy(), strict=True):
                 if agent in observations:
-                    actions[ids[agent]] = codec.decode(chosen)
+                    actions[ids[agent]] = codec.actions.decode(chosen, actor.spec.actions.branches)
         self._started = True
         return actions
 
@@ -147,6 +150,8 @@ def _describe(actor: Actor) -> dict[str, Any]:
         "decentralised": actor.decentralised,
         "normalised": actor.normaliser is not None,
         "crop": any(codec.crop for codec in actor.spec.codecs.values()),
+        "joint": [agent for agent, codec in actor.spec.codecs.items() if codec.actions.is_joint],
+        "turns": actor.spec.turns,
         **describe_team(actor.spec),
     }
 
@@ -169,12 +174,14 @@ def _actor_class(name: str, home: str, algorithm: str, imports: bool) -> type[Ac
 
 def _rebuild(description: dict[str, Any], algorithm: str, imports: bool) -> Actor:
     kind = _actor_class(description["actor"], description.get("home", ""), algorithm, imports)
+    crop, joint = description.get("crop", True), description.get("joint", description["agents"])  # as in format 1
     codecs = {
-        agent: AgentCodec(agent, space_from_json(seen), space_from_json(done), description.get("crop", True))
+        agent: AgentCodec(agent, space_from_json(seen), space_from_json(done), crop, MAX_JOINT * (agent in joint))
         for agent, (seen, done) in description["agents"].items()
     }
+    spec = TeamSpec(codecs, description["state_size"], description.get("turns", False))
     with TorchRandomness(0).active():  # leaves the caller's random state alone
-        actor = kind(TeamSpec(codecs, description["state_size"]), kind.Settings(**description["settings"]))
+        actor = kind(spec, kind.Settings(**description["settings"]))
     if description.get("normalised"):  # never in format 1
         actor.normalise_inputs()
     return actor

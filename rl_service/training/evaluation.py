@@ -73,7 +73,7 @@ class Evaluator:
 
 
 def _all_equal(by_copy: np.ndarray) -> bool:
-    """Among several, the first is left out: it was reset once more, to look for a state."""
+    """Among several, the first is left out: format 1 reset it once more."""
     return bool((by_copy[len(by_copy) > 2 :] == by_copy[-1]).all())
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from rl_service.envs import BatchedEnv
 from rl_service.policies.actors import Actor, Mode
-from rl_service.training.player import Player, empty_actions
+from rl_service.training.player import Player
 from rl_service.training.teams import Team
 from rl_service.training.weights import Arrays
 
@@ -18,8 +18,9 @@ class Match:
 
     def __init__(self, env: BatchedEnv, teams: Sequence[Team], actors: Mapping[str, Actor], tapes: bool = True) -> None:
         self.env, self.out = env, env.reset()
-        self.players = {team.name: Player(team, actors[team.name], env.copies, tapes) for team in teams}
-        self.joint_action = empty_actions(env.spec.everyone, env.copies, env.spec.everyone.size)
+        layout = env.spec.everyone.actions
+        self.players = {team.name: Player(team, actors[team.name], env.copies, layout, tapes) for team in teams}
+        self.joint_action = layout.zeros(env.copies, env.spec.everyone.size)
         self.reward_columns = [team.reward_column for team in teams]
         self.returns = np.zeros(self.out.team_reward.shape)
         other_returns = [f"{team.name}/return_mean" for team in teams[1:]]

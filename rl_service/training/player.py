@@ -1,9 +1,11 @@
 """An actor at play, with its inputs and its memory."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
-from rl_service.contract.specs import TeamSpec
+from rl_service.contract.actions import Layout
 from rl_service.envs import Step
 from rl_service.policies.actors import Actor, Decision, Mode
 from rl_service.policies.inputs import PREVIOUS_REWARD
@@ -15,17 +17,19 @@ from rl_service.training.weights import Arrays, to_arrays
 class Player:
     """One team's actor at play in every copy of an environment. Its arrays are [N, copies, ...], and are reused."""
 
-    def __init__(self, team: Team, actor: Actor, copies: int, tapes: bool = True) -> None:
-        self.team, self.actor = team, actor
+    def __init__(self, team: Team, actor: Actor, copies: int, whole: Layout, tapes: bool = True) -> None:
+        self.team, self.actor, self.whole = team, actor, whole  # the layout of the environment's arrays
         spec, first, last = team.spec, team.slots[0], team.slots[-1]
         self.slots = slice(first, last + 1) if last - first < spec.size else team.slots  # a slice needs no copy
-        self.observation = np.zeros((spec.size, copies, spec.observation_size), np.float32)
+        self.observation = np.zeros((spec.size, copies, spec.observation_size), spec.dtype_of("observation"))
+        self.columns = whole.columns([spec.actions.options] * spec.actions.branches, spec.actions.dials)
         self.mask = np.zeros((spec.size, copies, spec.action_size), bool)
         self.carry = to_arrays(actor.initial_carry(copies))
         self._tapes = {mode: Tape(actor, tapes) for mode in Mode}
         self._inputs = torch.from_numpy(self.observation), torch.from_numpy(self.mask)
         self._carry = {name: torch.from_numpy(values) for name, values in self.carry.items()}
         self._decisions: dict[Mode, tuple[np.ndarray, Arrays, Arrays]] = {}
+        self._moving: Any = True
         self._fresh: Decision | None = None  # a tape goes on writing to the last one's memory
 
     def part_of(self, values: np.ndarray) -> np.ndarray:
@@ -35,7 +39,9 @@ class Player:
     def see(self, out: Step) -> None:
         """Take in what the environment shows after a reset or a step."""
         self.observation[...] = self.part_of(out.observation)[..., : self.observation.shape[-1]]
-        self.mask[...] = self.part_of(out.action_mask)[..., : self.mask.shape[-1]]
+        self.mask[...] = self.part_of(out.action_mask)[..., self.columns]
+        if self.team.spec.turns:  # a team's memory moves only on its own turns
+            self._moving = self.part_of(out.alive).any(0)[:, None]
         if PREVIOUS_REWARD in self.carry:
             self.carry[PREVIOUS_REWARD][...] = out.team_reward[:, self.team.reward_column, None]
         if self.carry and np.count_nonzero(out.elapsed) < len(out.elapsed):
@@ -46,16 +52,18 @@ class Player:
         """Write the team's actions into the environment's array; returns them unclipped, and the actor's extras."""
         self._tapes[mode](self._decide, mode)
         if self._fresh:
-            chosen, *rest = self._fresh
+            fresh, *rest = self._fresh
             carry, extras = ({name: values.numpy() for name, values in part.items()} for part in rest)
-            self._decisions[mode], self._fresh = (chosen.numpy(), carry, extras), None
+            self._decisions[mode], self._fresh = (fresh.numpy(), carry, extras), None
         action, carry, extras = self._decisions[mode]
         for name, values in carry.items():
-            self.carry[name][...] = values
-        if self.team.spec.discrete:
-            joint_action[:, self.slots] = action.T
-        else:
-            joint_action[:, self.slots, : action.shape[-1]] = np.minimum(np.maximum(action, -1), 1).swapaxes(0, 1)
+            np.copyto(self.carry[name], values, where=self._moving)
+        (branches, _, dials), first_dial = self.team.spec.actions, self.whole.branches
+        sent, chosen = np.atleast_3d(joint_action), np.atleast_3d(action).swapaxes(0, 1)
+        if branches:
+            sent[:, self.slots, :branches] = chosen[..., :branches]
+        if dials:
+            sent[:, self.slots, first_dial : first_dial + dials] = np.minimum(np.maximum(chosen[..., branches:], -1), 1)
         return action, extras
 
     @torch.no_grad()
@@ -63,8 +71,3 @@ class Player:
         action, carry, extras = self.actor.forward(*self._inputs, dict(self._carry), mode)
         # Copies, because a new entry may be a view of an old one that is overwritten before it.
         self._fresh = action, {name: values.clone() for name, values in carry.items()}, extras
-
-
-def empty_actions(spec: TeamSpec, *sequences: int) -> np.ndarray:
-    """Zeros of the actions' type, with the given leading axes."""
-    return np.zeros(sequences, np.int64) if spec.discrete else np.zeros((*sequences, spec.action_size), np.float32)

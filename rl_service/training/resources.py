@@ -1,14 +1,18 @@
 """Where a run is made, and with how much."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from rl_service.helpers.settings import Settings, setting
 
 
 class Resources(Settings):
     env_runners: int = setting(0, "Ray workers that host environments; 0 samples in this process", ge=0)
+    env_processes: Annotated[int, Field(ge=0, le=1024, strict=True)] | Literal["auto"] = setting(
+        "auto", "Processes in which each runner steps an outside environment's copies; 0 steps them in its own"
+    )
+    env_timeout: float = setting(30.0, "Seconds, beyond 20 times its slowest step, before such a process is hung", gt=0)
     learners: int = setting(0, "Ray workers that learn, sharing each batch; 0 learns in this process", ge=0)
     gpus: float = setting(0.0, "GPUs for each learner; more than 0 puts it on CUDA", ge=0, le=1)
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "The learner's device; cuda is the same as gpus: 1")

@@ -15,6 +15,7 @@ from rl_service.training.player import Player
 from rl_service.training.randomness import TorchRandomness
 from rl_service.training.stage import Stage
 from rl_service.training.stagger import Stagger
+from rl_service.training.turns import OwnTurns
 from rl_service.training.weights import Arrays
 
 
@@ -25,6 +26,7 @@ class Sample:
     score_names: list[str]
     scores: np.ndarray  # [episodes that ended, score names]
     infos: list[dict[str, float]]  # of those episodes
+    restarts: int = 0  # of copies that broke down
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -36,6 +38,7 @@ class Sample:
             parts[0].score_names,
             np.concatenate([part.scores for part in parts]),
             [info for part in parts for info in part.infos],
+            sum(part.restarts for part in parts),
         )
 
     def get_state(self) -> dict[str, Any]:
@@ -62,9 +65,10 @@ class Rollout:
         self.randomness = TorchRandomness(actor_seed)
         self.modes = dict.fromkeys(learning, Mode.EXPLORE)
         self.stagger = Stagger(copies) if stagger else None
+        self.turns = {team: OwnTurns() for team in learning if stage.spec.turns and len(stage.teams) > 1}
 
     def sample(self, length: int) -> Sample:
-        match = self.match
+        match, restarts = self.match, self.match.env.restarts
         fragments = {team: Fragment(match.players[team], length) for team in self.modes}
         scores, infos = [np.empty((0, len(match.score_names)))], []
         with self.randomness.active():
@@ -83,7 +87,9 @@ class Rollout:
             fragment.seen(length, match.out)
         trajectories = {team: Trajectory.from_items(fragment.arrays) for team, fragment in fragments.items()}
         env_steps = int(next(iter(trajectories.values())).valid.sum())  # the same for every team
-        return Sample(trajectories, env_steps, match.score_names, np.concatenate(scores), infos)
+        trajectories |= {team: turns(trajectories[team]) for team, turns in self.turns.items()}
+        restarts = match.env.restarts - restarts
+        return Sample(trajectories, env_steps, match.score_names, np.concatenate(scores), infos, restarts)
 
     def get_state(self) -> dict[str, Any] | None:
         match = self.match.get_state()
@@ -132,11 +138,15 @@ class Fragment:
 def example_fragment(actor: Actor) -> Trajectory:
     """One row of one copy, with the shapes and types that this actor's fragments have."""
     spec, carry = actor.spec, actor.initial_carry(1)
-    observation = torch.zeros(spec.size, 1, spec.observation_size)
+    observation = torch.from_numpy(np.zeros((spec.size, 1, spec.observation_size), spec.dtype_of("observation")))
     mask = torch.ones(spec.size, 1, spec.action_size, dtype=torch.bool)
     with TorchRandomness(0).active(), torch.no_grad():
         action, _, extras = actor(observation, mask, carry, Mode.EXPLORE)
-    alive, flag, state = mask[..., 0], mask[0, :, 0], torch.zeros(1, spec.state_size)
+    alive, flag, state = (
+        mask[..., 0],
+        mask[0, :, 0],
+        torch.from_numpy(np.zeros((1, spec.state_size), spec.dtype_of("state"))),
+    )
     row = Trajectory(
         observation, mask, alive, action, alive.float(), state, flag, flag.float(), flag, flag, carry, extras
     )

@@ -48,7 +48,7 @@ class Rounds:
     def __init__(self, plan: Plan, actors: dict[str, Actor], runners: Workers, learners: Workers) -> None:
         """`actors` are kept up to date. They are a local runner's, and if all is on one CPU, the learner's too."""
         self.plan, self.actors, self.runners, self.learners = plan, actors, runners, learners
-        self.env_steps = 0
+        self.env_steps = self.restarts = 0
         self.evaluation: dict[str, Any] = {}  # the latest periodic one
         self.between_rounds: Callable[[], None] = lambda: None  # called where the state can be saved
         self._ahead: Callable[[], list[Sample]] | None = None
@@ -59,6 +59,7 @@ class Rounds:
         resources = self.plan.resources
         self.sample = Sample.joined((self._ahead or self._begin_sampling())())
         self.env_steps += self.sample.env_steps
+        self.restarts += self.sample.restarts
         self._ahead = self._begin_sampling() if resources.overlap else None
         weights = self.learners.each("learn", self.sample.fragments, self.env_steps, not resources.all_in_one)[0]
         load_weights(self.actors, weights)
@@ -86,10 +87,11 @@ class Rounds:
         speed = (self.env_steps - first_step) / (time.perf_counter() - started)
         if passed(plan.evaluate_every) or not self.evaluation:
             self.evaluation = evaluate() | {"env_steps": self.env_steps}
+        restarts = {"env_restarts": self.restarts} if self.restarts else {}
         return {
             "env_steps": self.env_steps,
             "env_steps_per_second": speed,
-            "env_runners": mean_scores(self.sample.score_names, np.concatenate(scores), infos),
+            "env_runners": mean_scores(self.sample.score_names, np.concatenate(scores), infos) | restarts,
             "learners": self.learners.first("report"),
             "evaluation": self.evaluation,
             "done": self.env_steps >= plan.steps,
@@ -97,6 +99,8 @@ class Rounds:
 
     def evaluate(self, episodes: int | None = None, test: bool = False) -> dict[str, Any]:
         plan = self.plan
+        if plan.stage.make_env.survey.one_process:  # evaluation needs the simulator to itself
+            self.runners.each("stop")
         purpose, usual = (Purpose.TEST, plan.episodes) if test else (Purpose.SELECTION, plan.periodic_episodes)
         return Evaluator(plan.stage, plan.seed)(self.actors | plan.frozen | plan.scripted, episodes or usual, purpose)
 

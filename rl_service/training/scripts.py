@@ -12,14 +12,13 @@ from rl_service.helpers.names import import_object
 from rl_service.policies.actors import Actor, Decision, Mode
 from rl_service.policies.maths.distributions import random_action
 from rl_service.policies.networks.recurrent import Carry
-from rl_service.training.player import empty_actions
 
 Script = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
 
 
 class RandomActor(Actor):
     def decide(self, observation: Tensor, mask: Tensor, carry: Carry, mode: Mode) -> Decision:
-        return random_action(mask) if self.spec.discrete else (2 * torch.rand(mask.shape) - 1) * mask, {}, {}
+        return random_action(self.spec.actions, mask), {}, {}
 
 
 class ScriptedActor(Actor):
@@ -31,11 +30,13 @@ class ScriptedActor(Actor):
 
     def decide(self, observation: Tensor, mask: Tensor, carry: Carry, mode: Mode) -> Decision:
         rng, legal = np.random.default_rng(int(torch.randint(2**62, ()))), mask.numpy().swapaxes(0, 1)
-        expected = empty_actions(self.spec, *legal.shape[:2])
+        layout = self.spec.actions
+        expected = layout.zeros(*legal.shape[:2])
         action = np.array(self.script(observation.numpy().swapaxes(0, 1), legal, rng), expected.dtype)
         if action.shape != expected.shape or not np.isfinite(action).all():
             raise TrainingError(f"the script of {self.spec.agents[0]} should give finite actions {expected.shape}")
-        if self.spec.discrete and not (legal & (action[..., None] == np.arange(legal.shape[-1]))).any(-1).all():
+        chosen = np.atleast_3d(action)[..., : layout.branches, None] == np.arange(layout.options)
+        if not (layout.by_branch(legal) & chosen).any(-1).all():
             raise TrainingError(f"the script of {self.spec.agents[0]} chose an illegal action")
         return torch.from_numpy(action.swapaxes(0, 1)), {}, {}
 

@@ -87,7 +87,7 @@ class Trainer:
 
     def _in_standard_units(self, rows: Trajectory) -> Trajectory:
         rows = self.rewards.standardised(rows) if self.settings.standardise_rewards else rows
-        return self.normaliser(rows) if self.normaliser else rows
+        return self.normaliser(rows.in_floats()) if self.normaliser else rows.in_floats()
 
     def _update(self, optimisers: Sequence[PhaseOptimiser], indices: Indices) -> None:
         key = (*optimisers, *(rows.shape for rows in indices.values() if self._taped))
