@@ -12,7 +12,7 @@ from rl_service.policies.maddpg import differentiable_actor, fresh_actions
 from rl_service.policies.maths.returns import masked_mean
 from rl_service.policies.method import ActorCritic
 from rl_service.policies.networks.agent import HistorySettings
-from rl_service.policies.networks.critics import ActionCritic, ActionValues, CriticSettings
+from rl_service.policies.networks.critics import ActionCritic, CriticSettings
 from rl_service.policies.networks.mixers import MixerSettings, MonotonicMixer
 from rl_service.policies.settings import SaturationSettings, WindowSettings
 
@@ -30,10 +30,7 @@ class FactoredCritic(nn.Module):
 
     def __init__(self, spec: TeamSpec, s: FACMACSettings) -> None:
         super().__init__()
-        by_action = s.value_per_action and spec.discrete
-        self.utilities = (
-            ActionValues(spec, s) if by_action else ActionCritic(spec, spec.observation_size, s, central=False)
-        )
+        self.utilities = ActionCritic(spec, spec.observation_size, s, central=False, by_option=s.value_per_action)
         self.mixer = MonotonicMixer(spec, s)
 
     def forward(self, rows: Trajectory, action: Tensor) -> Tensor:

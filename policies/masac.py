@@ -24,7 +24,9 @@ class SoftSettings(CriticSettings, ActorSettings, OffPolicySettings):
 
 
 class CentralSettings(SoftSettings):
-    team_critic: bool = setting(False, "Not in the paper: one critic for the team, of the mean of its agents' targets")
+    team_critic: bool = setting(
+        False, "Not in the paper: one critic for the team, of the mean of its agents' targets; not with choices"
+    )
 
 
 class Temperature(nn.Module):

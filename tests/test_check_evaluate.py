@@ -19,7 +19,7 @@ def evaluated(*arguments):
     ("arguments", "phrases"),
     [
         (["user_envs:Masked"], ["3 agents", "Discrete(4)", "Masks       a, b, idle", "qmix", "none found"]),
-        (["user_envs:Duel", "team_reward=sum"], ["Team        blue", "paid the sum", "steps a CPU second"]),
+        (["user_envs:Duel", "team_reward=sum"], ["Team        blue", "paid the sum", "a second for 16 copies"]),
         (["user_envs:Sloppy"], ["100% truncated", "no final observation", "same seed gave different"]),
         (["user_envs:Counting", "env_config.pay=2"], ["of 4 steps", "team 8"]),
         (["box-pushing"], ["masac_lv", "none found"]),
@@ -33,7 +33,7 @@ def test_check_describes(arguments, phrases):
 def test_check_fails_on_what_would_stop_a_run():
     status, out, err = cli("check", "user_envs:Faulty", "env_config.fault=nan")
     assert status == 2 and "2 agents" in out and "step 2" in err and "agent 'b'" in err
-    assert "no effect" in refusal("check", "user_envs:Toy", "steps=5")
+    assert "unknown key" in refusal("check", "user_envs:Toy", "step=5")
 
 
 def test_evaluate_on_a_changed_task():

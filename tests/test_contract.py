@@ -16,7 +16,12 @@ from rl_service.training.evaluation import Evaluator
 from rl_service.training.randomness import Purpose
 
 NAMES = os.environ.get("ALGORITHM", "").split() or METHODS
-CASES = [(name, kind) for name in NAMES for kind in method_class(name).action_kinds]
+CASES = [  # the kinds that each was made for; test_shapes.py has the rest
+    (name, kind)
+    for name in NAMES
+    for kind in ("discrete", "continuous")
+    if kind in (kinds := method_class(name).action_kinds) and (kind, kinds[0]) != ("discrete", "continuous")
+]
 every_algorithm = pytest.mark.parametrize(("algorithm", "kind"), CASES)
 
 QUICK = {

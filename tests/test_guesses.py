@@ -110,16 +110,19 @@ class TestCopies:
             return np.float32([self.length, 0])
 
     @pytest.mark.parametrize("env", [SharedClock, AndDeafToItsSeed])
-    def test_those_that_share_a_world_are_refused(self, env):
-        with pytest.raises(InputError, match=r"share one world: .*episode lengths"):
-            EnvMaker(env).resolved()
+    def test_those_that_share_a_world_get_a_process_each(self, env):
+        assert EnvMaker(env).resolved().survey.own_process
+        with pytest.raises(InputError, match=r"cannot share a process: .*episode lengths"):
+            EnvMaker(env, processes=0).resolved()
 
     @pytest.mark.parametrize("env", [user_envs.Noisy, user_envs.Sloppy, DrawsFromTorch, Alternates])
     def test_global_generators_ignored_seeds_and_counters_are_no_shared_world(self, env):
-        assert EnvMaker(env)(2, 0).copies == 2
+        assert not EnvMaker(env).resolved().survey.own_process
 
     def test_the_metadata_overrides_the_guess(self):
-        assert EnvMaker(lambda: self.SharedClock(metadata={"independent_copies": True}))(2, 0).copies == 2
+        assert (
+            not EnvMaker(lambda: self.SharedClock(metadata={"independent_copies": True})).resolved().survey.own_process
+        )
 
     def test_each_has_settings_of_its_own(self):
         config = {"plan": {"lengths": [2, 5]}}
@@ -176,7 +179,7 @@ def test_a_two_by_two_mask_allows_what_gymnasium_would_sample(mask):
     codec = AgentCodec("a", user_envs.VECTOR, space)
     sampled = {tuple(space.sample(tuple(np.int8(mask).reshape(2, 2)))) for _ in range(50)}
     _, legal = codec.encode(np.zeros(2), {"action_mask": mask})
-    assert {tuple(codec.decode(action)) for action in np.flatnonzero(legal)} == sampled == {(1, 0), (1, 1)}
+    assert {tuple(codec.actions.decode(action, 1)) for action in np.flatnonzero(legal)} == sampled == {(1, 0), (1, 1)}
 
 
 def test_a_mask_to_add_to_logits_is_refused():

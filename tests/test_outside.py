@@ -141,11 +141,9 @@ def test_copies_and_seeds_draw_differently_from_global_generators():
     ("arguments", "words"),
     [
         ("algorithm=qmix env=user_envs:Target", ["'a'", "continuous", "masac_lv, masac"]),
-        ("algorithm=masac env=user_envs:Toy", ["'a'", "discrete", "qmix"]),
         ("algorithm=masac env=user_envs:acting_in env_config.space=unbounded", ["'a'", "unbounded", "no algorithm"]),
         ("algorithm=qmix env=user_envs:acting_in env_config.space=text", ["'a'", "Text", "no algorithm"]),
-        ("algorithm=qmix env=user_envs:acting_in env_config.space=vast", ["'a'", "5,000", "4096"]),
-        ("algorithm=qmix env=user_envs:by_turns env_config.convertible=false", ["take turns"]),
+        ("algorithm=qmix env=user_envs:acting_in env_config.space=vast", ["'a'", "65,536"]),
         ("algorithm=qmix env=user_envs:by_turns env_config.colour=red", ["env_config", "colour"]),
         ("algorithm=qmix env=CartPole-v1", ["one entry per agent"]),
         ("algorithm=qmix env=user_envs:Toi", ["did you mean 'Toy'"]),
@@ -163,8 +161,8 @@ def test_refusals(arguments, words):
 
 def test_a_factory_must_build_a_new_environment_each_time():
     env = user_envs.Toy()
-    with pytest.raises(InputError, match="same object"):
-        EnvMaker(lambda: env)(2, 0)
+    with pytest.raises(InputError, match="cannot share a process"):
+        EnvMaker(lambda: env, processes=0)(2, 0).reset()
 
 
 @pytest.mark.parametrize(
@@ -244,11 +242,10 @@ def test_a_fault_keeps_the_last_checkpoint():
     assert not Path("run/result.json").exists()
 
 
-def test_an_endless_environment_stops_evaluation_unless_it_is_given_a_limit(monkeypatch):
+def test_an_episode_with_no_limit_is_cut_short_in_the_end(monkeypatch):
     monkeypatch.setattr(guard, "ENDLESS", 50)
     job = {"env_config": {"length": None}, "training": small("vdn"), "evaluation": {"episodes": 2}}
-    with pytest.raises(TrainingError, match=r"step 50 .* never ends for a, b.*episode_limit"):
-        build("vdn", "user_envs:Toy", **job).evaluate()
+    assert build("vdn", "user_envs:Toy", episode_limit=None, **job).evaluate()["return_mean"] == 50
     assert build("vdn", "user_envs:Toy", episode_limit=60, **job).evaluate()["return_mean"] == 60
 
 

@@ -141,6 +141,7 @@ class TestOnRay:
             lambda runner: runner.module["default_policy"].get_state()[name]
         )
         np.testing.assert_equal(held, [weights["default_policy"][name]] * 3)
+        assert algo.env_runner_group.foreach_env_runner(lambda _: os.nice(0)) == [os.nice(0)] * 3  # Ray would add 15
         algo.stop()
 
     def test_tuner_with_asha(self, tmp_path):

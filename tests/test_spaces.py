@@ -48,7 +48,7 @@ def test_large_images_are_scaled_and_shrunk_as_by_pillow(layout):
 def test_multi_discrete_masks(mask):
     codec = AgentCodec("a", VECTOR, spaces.MultiDiscrete([2, 3], start=[10, 20]))
     _, legal = codec.encode(np.zeros(2), {"action_mask": mask})
-    assert [codec.decode(action).tolist() for action in np.flatnonzero(legal)] == [[11, 20], [11, 22]]
+    assert [codec.actions.decode(action, 1).tolist() for action in np.flatnonzero(legal)] == [[11, 20], [11, 22]]
 
 
 def test_a_mask_may_be_left_out_of_the_observation_space():

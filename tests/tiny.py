@@ -23,7 +23,7 @@ SMALL = {
     "actor_width": 8,
     "critic_width": 8,
 }
-DISCRETE = [name for name in METHODS if "discrete" in method_class(name).action_kinds]
+DISCRETE = [name for name in METHODS if method_class(name).action_kinds[0] == "discrete"]
 CONTINUOUS = [name for name in METHODS if "continuous" in method_class(name).action_kinds]
 EVERY_FIT = [(name, False) for name in DISCRETE] + [(name, True) for name in CONTINUOUS]
 

@@ -256,7 +256,7 @@ class Sloppy(Toy):
 
 
 def acting_in(space):
-    spec = {"unbounded": spaces.Box(-np.inf, np.inf, (1,)), "text": spaces.Text(3), "vast": spaces.Discrete(5000)}
+    spec = {"unbounded": spaces.Box(-np.inf, np.inf, (1,)), "text": spaces.Text(3), "vast": spaces.Discrete(70_000)}
     return Toy(action_space=lambda agent: spec[space])
 
 

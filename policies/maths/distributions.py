@@ -147,8 +147,9 @@ class Categorical:
         return action
 
     def squashed_sample(self) -> tuple[Tensor, Tensor]:
-        """A vector for critics, and in place of its log-probability, the exact mean of that."""
-        return self.straight_through(), -self.entropy()
+        """A one-hot sample with the probabilities' gradient; and in place of its log-probability, the mean of that."""
+        chosen = one_hot(self.sample(), self.logits.shape[-1], self.branches)
+        return chosen + (self.probs - self.probs.detach()), -self.entropy()
 
     def entropy_aim(self, per_dial: float) -> Tensor:
         """A choice aims at the share e^per_dial of the most that it can have."""

@@ -23,42 +23,46 @@ class ActionCritic(nn.Module):
     """Q_i for each agent: of everyone's features and actions if `central`, else of its own.
 
     With several `heads` it gives their minimum; `each` gives them all. `for_team`, it is one Q, [1, T, B], for all.
+    `by_option`, an agent's own choices select among outputs instead of being inputs, so their gradient is exact.
     """
 
+    is_input: Tensor
+
     def __init__(
-        self, spec: TeamSpec, features: int, s: Any, central: bool, heads: int = 1, for_team: bool = False
+        self,
+        spec: TeamSpec,
+        features: int,
+        s: Any,
+        central: bool,
+        heads: int = 1,
+        for_team: bool = False,
+        by_option: bool = True,
     ) -> None:
         super().__init__()
-        self.central, self.for_team = central, for_team
-        seen, owners = spec.size if central else 1, 1 if for_team else spec.size
-        inputs = [seen * features, seen * spec.action_size]
-        self.heads = nn.ModuleList(
-            MLP(inputs, s.critic_width, 1, owners, s.share_weights, s.depth).styled(s) for _ in range(heads)
-        )
+        self.layout, self.options = spec.actions, spec.actions.choices * by_option
+        self.central, self.for_team = central, for_team and not self.options
+        self.register_buffer("is_input", (torch.arange(spec.action_size) >= self.options).float(), persistent=False)
+        seen, owners = spec.size if central else 1, 1 if self.for_team else spec.size
+        sizes = [seen * features, seen * spec.action_size], s.critic_width, 1 + self.options
+        self.heads = nn.ModuleList(MLP(*sizes, owners, s.share_weights, s.depth).styled(s) for _ in range(heads))
 
     def each(self, features: Tensor, action: Tensor, own_action: Tensor | None = None) -> list[Tensor]:
         """[N, T, B] per head. In agent i's value, `own_action[i]` takes the place of `action[i]`."""
-        seen = action if own_action is None else own_action
+        taken = action if own_action is None else own_action
+        seen = taken * self.is_input if self.options else taken
         if self.for_team:
             features, seen = joint(features), joint(seen)
         elif self.central:
             features, seen = own_first(features), torch.cat([seen, own_first(action)[..., action.shape[-1] :]], -1)
-        return [head(features, seen).squeeze(-1) for head in self.heads]
+        return [self._value(head(features, seen), taken) for head in self.heads]
+
+    def _value(self, output: Tensor, taken: Tensor) -> Tensor:
+        if not self.options:
+            return output.squeeze(-1)
+        return output[..., 0] + self.layout.averaging((output[..., 1:] * taken[..., : self.options]).sum(-1))
 
     def forward(self, features: Tensor, action: Tensor, own_action: Tensor | None = None) -> Tensor:
         return reduce(torch.minimum, self.each(features, action, own_action))
-
-
-class ActionValues(nn.Module):
-    """Q_i of an agent's own features, which is linear in its one-hot action."""
-
-    def __init__(self, spec: TeamSpec, s: Any) -> None:
-        super().__init__()
-        sizes, self.layout = ([spec.observation_size], s.critic_width, spec.action_size), spec.actions
-        self.network = MLP(*sizes, spec.size, s.share_weights, s.depth).styled(s)
-
-    def forward(self, features: Tensor, action: Tensor) -> Tensor:
-        return self.layout.averaging((self.network(features) * action).sum(-1))
 
 
 class ValueCritic(nn.Module):
