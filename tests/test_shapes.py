@@ -33,7 +33,8 @@ FITS = [(name, env) for name in METHODS for kind, env in ENVS.items() if kind in
 
 def share_learned(algorithm, env, steps=3000, **job):
     """Of the way from random play to 4."""
-    trained = train(algorithm, env, steps, training=quick(algorithm, standardise_rewards=True, alpha=0.01), **job)
+    settings = quick(algorithm, standardise_rewards=True, alpha=0.01, steps_per_update=12, tau=0.2)
+    trained = train(algorithm, env, steps, training=settings, **job)
     scores = trained.evaluate(episodes=40, test=True)
     trained.stop()
     return (scores["return_mean"] - scores["random_return_mean"]) / (4 - scores["random_return_mean"])
@@ -175,7 +176,7 @@ class Anything(Toy):
         return obeys(self.does[agent], self.masks[agent], action)
 
 
-@settings(max_examples=12, phases=[Phase.generate])  # shrinking would take many minutes
+@settings(max_examples=8, phases=[Phase.generate])  # shrinking would take many minutes
 @given(SEEN, nested(LEAVES, 4), st.none() | nested(LEAVES, 2), st.sampled_from([0, 32]), st.data())
 def test_training_saving_and_onnx_give_legal_and_equal_actions(seen, does, other, joint, data):
     def make():

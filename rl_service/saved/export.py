@@ -45,7 +45,7 @@ class OwnActions(nn.Module):
     def forward(self, action: Tensor) -> list[Tensor]:
         """The whole, then each part of a Tuple or a Dict in its own shape."""
         action = action if action.ndim == 3 else action[..., None]
-        action = action.gather(2, self.source.expand(len(action), -1, -1))
+        action = action.gather(2, self.source.expand(action.shape[0], -1, -1))
         flat = action.long() // self.stride % self.count + self.low.long()
         if self.layout.dials:
             low, high = self.low.float(), self.high.float()
