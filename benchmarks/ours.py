@@ -31,7 +31,11 @@ def time_stepping(work: Stepping) -> dict[str, float]:
 
 
 def build(work: Training) -> Any:
-    return algorithm_classes(work.algorithm)[1]().job(**work.job, training=work.settings, steps=10**9).build_algo()
+    return (
+        algorithm_classes(work.algorithm)[1]()
+        .job(**work.job, training=work.settings, steps=10**9, resources={"env_processes": 0})
+        .build_algo()
+    )
 
 
 def time_training(work: Training) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -115,7 +116,7 @@ class Fragile(Lamps):
 
     def step(self, actions):
         if Path("always").exists():
-            os.abort()
+            os.kill(os.getpid(), signal.SIGKILL)
         for wish in Path().glob("wish.*"):
             try:
                 wish.unlink()

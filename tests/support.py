@@ -18,7 +18,8 @@ TESTS = Path(__file__).parent
 
 
 def build(algorithm, env, **job):
-    """An RLlib Algorithm for a job."""
+    """An RLlib Algorithm for a job. Forking this large process is slow, so copies step in it unless the job says."""
+    job["resources"] = {"env_processes": 0} | job.get("resources", {})
     return algorithm_classes(algorithm)[1]().job(env=env, **job).build_algo()
 
 

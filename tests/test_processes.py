@@ -16,6 +16,8 @@ from rl_service import InputError, TrainingError
 from rl_service.envs import EnvMaker
 from rl_service.envs.outside.adapter import process_count
 
+AUTO = {"env_processes": "auto"}
+
 
 @pytest.mark.parametrize("env", ["user_envs:Noisy", "shapes:Lamps"])
 def test_results_do_not_depend_on_the_number_of_processes(env):
@@ -47,7 +49,7 @@ def test_auto_follows_the_cost_of_a_step(monkeypatch):
 @pytest.mark.parametrize(("wish", "words"), [("crash", "exited with status 3"), ("hang", "gave no answer")])
 def test_a_copy_that_breaks_down_is_restarted_and_reported(wish, words, caplog):
     resources = {"env_processes": 2, "env_timeout": 2}
-    built = build("vdn", "shapes:Fragile", training=small("vdn", stagger=False), resources=resources)
+    built = build("vdn", "shapes:Fragile", steps=500, training=small("vdn", stagger=False), resources=resources)
     built.training_step()
     Path(f"wish.{wish}").touch()
     built.training_step()
@@ -61,14 +63,19 @@ def test_a_copy_that_breaks_down_is_restarted_and_reported(wish, words, caplog):
 def test_a_copy_that_keeps_crashing_ends_the_run():
     built = build("vdn", "shapes:Fragile", training=small("vdn"), resources={"env_processes": 1})
     Path("always").touch()
-    with pytest.raises(TrainingError, match="died of SIGABRT, 4 times"):
+    with pytest.raises(TrainingError, match="died of SIGKILL, 4 times"):
         built.training_step()
 
 
 @pytest.mark.parametrize(("lock", "copies"), [("flock", 1), ("lockf", 16)])
 def test_a_simulator_with_one_licence_trains_and_evaluates(lock, copies):
     built = build(
-        "vdn", "shapes:Licensed", env_config={"lock": lock}, steps=600, evaluation={"every": 200, "episodes": 3}
+        "vdn",
+        "shapes:Licensed",
+        resources=AUTO,
+        env_config={"lock": lock},
+        steps=600,
+        evaluation={"every": 200, "episodes": 3},
     )
     while not (result := built.train())["done"]:
         pass
@@ -76,7 +83,7 @@ def test_a_simulator_with_one_licence_trains_and_evaluates(lock, copies):
     assert built.plan.scored.settings.num_envs == copies and result["evaluation"]["episode_length"] == 4
     if copies == 1:
         with pytest.raises(InputError, match="only one copy"):
-            build("vdn", "shapes:Licensed", training={"num_envs": 2})
+            build("vdn", "shapes:Licensed", resources=AUTO, training={"num_envs": 2})
 
 
 def alive():

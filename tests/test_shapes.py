@@ -50,7 +50,7 @@ def test_factored_and_hybrid_actions_are_learned(algorithm, env):
     [("masac_lv", "Lamps"), ("mappo", "Toggles"), ("qmix", "Crowd"), ("mrrc", "Keyed"), ("mappo", "OneWorld")],
 )
 def test_other_shapes_are_learned(algorithm, env):
-    assert share_learned(algorithm, f"shapes:{env}", 5000) > 0.8
+    assert share_learned(algorithm, f"shapes:{env}", resources={"env_processes": "auto"}) > 0.8
 
 
 @pytest.mark.parametrize(("algorithm", "env"), [FITS[index] for index in range(0, len(FITS), 3)])

@@ -60,7 +60,7 @@ class Adapter(BatchedEnv):
         if maker.adapter == 1:
             randomness = dict.fromkeys(copies, randomness[copies[0]])
         host = Host(maker.make_copy, self.spec, maker.survey, self.arrays, randomness)
-        return Here(host) if maker.processes == 0 else Child(host, maker.timeout)
+        return Here(host) if maker.processes == 0 else Child(host, maker.timeout, len(self.hosts) > 1)
 
     def start(self, copies: np.ndarray) -> None:
         """They begin beside the other copies' steps."""

@@ -1,11 +1,9 @@
 """Whether copies of an environment live in worlds of their own. Wrappers of in-process simulators often do not."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,31 +12,22 @@ from rl_service.envs.outside.adapter import Adapter
 from rl_service.envs.outside.sides import random_play
 from rl_service.helpers.errors import Explained
 
-if TYPE_CHECKING:
-    from rl_service.envs import EnvMaker
-
 PROBE_STEPS, PROBE_SECONDS = 30, 0.25
 TURNS = 20  # an environment that ignores its seed can differ by chance
 
 
-@dataclass
-class Sharing:
-    """Two copies, both in this process or each in its own, as `maker` says."""
-
-    maker: EnvMaker
-
-    def conflict(self, playing: bool = True) -> str:
-        """What goes wrong with both open; with `playing`, if one plays the same alone and with the other in between."""
-        first, second = (closing(Adapter(self.maker, 1, seed)) for seed in range(2))
-        with suppress(Explained), first as env, second as other:  # the run reports a fault when it gets there
-            env.reset()
-            try:
-                other.reset()
-            except Explained as error:
-                return f"a second one fails ({error})"
-            if playing and (disturbed := _disturbed(env, other)):
-                return f"playing one changes the {', '.join(sorted(disturbed))} of another"
-        return ""
+def conflict(one_copy: Callable[[int], Adapter], playing: bool) -> str:
+    """What goes wrong with two open; with `playing`, if one plays the same alone and with the other in between."""
+    # The run reports any other fault when it gets there.
+    with suppress(Explained), closing(one_copy(0)) as env, closing(one_copy(1)) as other:
+        env.reset()
+        try:
+            other.reset()
+        except Explained as error:
+            return f"a second one fails ({error})"
+        if playing and (disturbed := _disturbed(env, other)):
+            return f"playing one changes the {', '.join(sorted(disturbed))} of another"
+    return ""
 
 
 def _disturbed(env: Adapter, other: Adapter) -> set[str]:

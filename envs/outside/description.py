@@ -22,6 +22,7 @@ class Description:
     imports: list[str] = field(default_factory=list)  # that building it made
     turns: bool = False
     episode_steps: int = 1  # of its first random episode; if that was not seen to end, a guess
+    build_seconds: float = 0.0
     step_seconds: float = 0.0  # of one copy, with random actions
     step_cpu_seconds: float = 0.0
     draws_globally: bool = True  # from `random` or `np.random`

@@ -2,10 +2,8 @@
 
 import random
 import reprlib
-import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,21 +45,6 @@ class Exchange(NamedTuple):
     rewards: np.ndarray  # [copies, agents] float64
     paid: np.ndarray  # 1 where the last step named the agent's reward
     pays_as_one: np.ndarray  # [copies] bool: each agent was shown one reward, which is already the team's
-
-
-@dataclass
-class Describer:
-    make: Callable[[], Any]
-    version: int
-
-    def describe(self) -> Description:
-        before = set(sys.modules)
-        with building():
-            env = as_parallel(self.make())
-            try:
-                return describe(env, before, self.version)
-            finally:
-                getattr(env, "close", lambda: None)()
 
 
 class Host:

@@ -42,6 +42,8 @@ def shared(values: np.ndarray) -> np.ndarray:
 
 
 class Here:
+    allowed: float  # seconds for the next answer
+
     def __init__(self, target: Any) -> None:
         self.target = target
 
@@ -60,8 +62,8 @@ class Here:
 
 
 class Child(Here):
-    def __init__(self, target: Any, timeout: float) -> None:
-        self.timeout, self._allowed = timeout, FIRST_CALL * timeout
+    def __init__(self, target: Any, timeout: float, has_peers: bool = False) -> None:
+        self.timeout, self.allowed = timeout, FIRST_CALL * timeout
         self._slowest = 0.0
         (self.connection, theirs), (watched, self.lifeline) = Pipe(), Pipe(duplex=False)
         _children.add(self)
@@ -70,6 +72,9 @@ class Child(Here):
             self.pid = os.fork()
         if not self.pid:
             _serve(target, theirs, watched.fileno())
+        if has_peers:  # or as it wakes it would take the parent's core, before the next one is asked
+            with suppress(AttributeError, OSError):
+                os.sched_setscheduler(self.pid, os.SCHED_BATCH, os.sched_param(0))
         theirs.close()
         watched.close()
         self._reap = weakref.finalize(self, _reap, self.pid, os.getpid())
@@ -81,15 +86,15 @@ class Child(Here):
 
     def answer(self) -> Any:
         try:
-            if not self.connection.poll(max(self._asked + self._allowed - time.monotonic(), 1)):
+            if not self.connection.poll(max(self._asked + self.allowed - time.monotonic(), 1)):
                 self.end()
-                raise Lost(f"gave no answer in {self._allowed:.0f} s (resources.env_timeout)")
+                raise Lost(f"gave no answer in {self.allowed:.0f} s (resources.env_timeout)")
             failed, answer, seconds = self.connection.recv()
         except EOFError, ConnectionError:
             code: Any = self._reap()
             raise Lost(f"died of {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}") from None
         self._slowest = max(self._slowest, seconds)
-        self._allowed = self.timeout + SLOWER * self._slowest
+        self.allowed = self.timeout + SLOWER * self._slowest
         if failed:
             raise answer
         return answer
@@ -114,8 +119,6 @@ def _serve(target: Any, connection: Any, lifeline: int) -> NoReturn:
     try:
         gc.freeze()
         os.setpgid(0, 0)  # Ctrl-C is for the parent, which saves the run
-        with suppress(AttributeError, OSError):  # or a child that wakes takes the core before the next one is asked
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         # When the parent's end closes, the kernel signals the group, even if a simulator holds the GIL for ever.
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())

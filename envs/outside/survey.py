@@ -1,9 +1,11 @@
 """Plays an outside environment for a few seconds, to decide what its job leaves open."""
 
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -12,11 +14,11 @@ import numpy as np
 from rl_service.contract.actions import MAX_JOINT
 from rl_service.envs.batched import BatchedEnv, Step
 from rl_service.envs.outside.adapter import RESTARTS, Adapter
-from rl_service.envs.outside.copies import Sharing
-from rl_service.envs.outside.description import INDEPENDENT, LONG_EPISODE, Description
-from rl_service.envs.outside.guard import ENDLESS
-from rl_service.envs.outside.host import Describer
-from rl_service.envs.outside.processes import Child, Here, Lost
+from rl_service.envs.outside.conversion import as_parallel
+from rl_service.envs.outside.copies import conflict
+from rl_service.envs.outside.description import INDEPENDENT, LONG_EPISODE, Description, describe
+from rl_service.envs.outside.guard import ENDLESS, building
+from rl_service.envs.outside.processes import SLOWER, Child, Here, Lost
 from rl_service.envs.outside.sides import declared_teams, divide_agents, random_play
 from rl_service.helpers.errors import InputError, TrainingError
 
@@ -62,48 +64,79 @@ class Probe:
         return replace(maker, episode_limit=limit, survey=replace(maker.survey, episode_steps=steps))
 
 
+@dataclass
+class Surveyor:
+    maker: EnvMaker
+
+    def describe(self) -> Description:
+        before, started = set(sys.modules), time.monotonic()
+        with building():
+            env = as_parallel(self.maker.make_copy())
+            try:
+                return replace(describe(env, before, self.maker.adapter), build_seconds=time.monotonic() - started)
+            finally:
+                getattr(env, "close", lambda: None)()
+
+    def play(self, about: Description, processes: Any) -> dict[str, Any]:
+        """The fields of the maker that playing decides."""
+        maker = replace(self.maker, survey=about)
+        with closing(self._one_copy(about, processes)(0)) as env:
+            probe = Probe(env)
+            teams = divide_agents(env, probe.steps, maker.teams, declared_teams(about.metadata))
+            maker = probe.with_episodes(maker)
+            masks_combinations, draws = env.call(0, "habits") if env.hosts[0] else (False, True)
+            seconds, cpu_seconds = (env.seconds / max(probe.count, 1)).tolist()
+        return {
+            "teams": teams,
+            "episode_limit": maker.episode_limit,
+            "joint_actions": MAX_JOINT if masks_combinations and maker.may_join else maker.joint_actions,
+            "survey": replace(maker.survey, step_seconds=seconds, step_cpu_seconds=cpu_seconds, draws_globally=draws),
+        }
+
+    def conflict(self, about: Description, processes: Any, playing: bool = True) -> str:
+        return "" if about.metadata.get(INDEPENDENT) else conflict(self._one_copy(about, processes), playing)
+
+    def _one_copy(self, about: Description, processes: Any) -> Callable[[int], Adapter]:
+        trial = replace(self.maker, survey=about, teams={}, joint_actions=MAX_JOINT, processes=processes)
+        return partial(Adapter, trial, 1)
+
+
 def surveyed(maker: EnvMaker) -> EnvMaker:
     """With every agent's team, and with what its copies need of their processes."""
-    about: Description = _apart(maker, Describer(maker.make_copy, maker.adapter), "describe")
+    surveyor = Surveyor(maker)
+    about = _apart(surveyor, "describe", tries=RESTARTS + 1)
     for name in about.imports:  # or each later child would import them anew, perhaps after an edit
         with suppress(Exception):
             import_module(name)
-    trial = replace(maker, survey=about, teams={}, joint_actions=MAX_JOINT)
-    with closing(Adapter(trial, 1, 0)) as env:
-        probe = Probe(env)
-        teams = divide_agents(env, probe.steps, maker.teams, declared_teams(about.metadata))
-        maker = probe.with_episodes(replace(maker, survey=about, teams=teams))
-        masks_combinations, draws = env.call(0, "habits") if env.hosts[0] else (False, True)
-        maker = replace(maker, joint_actions=MAX_JOINT) if masks_combinations and maker.may_join else maker
-        seconds, cpu_seconds = (env.seconds / max(probe.count, 1)).tolist()
-    about = replace(maker.survey, step_seconds=seconds, step_cpu_seconds=cpu_seconds, draws_globally=draws)
-    return replace(maker, survey=about if about.metadata.get(INDEPENDENT) else _with_sharing(trial, about))
-
-
-def _with_sharing(maker: EnvMaker, about: Description) -> Description:
     try:
-        conflict = _apart(maker, Sharing(replace(maker, processes=0)), "conflict")
-    except TrainingError:  # a second copy took the process down
-        conflict = "crashes"
-    if maker.processes != 0:
-        across = Sharing(maker).conflict(playing=bool(conflict))
-        return replace(about, own_process=bool(conflict), one_process=bool(across))
-    if conflict:
+        decided = _apart(surveyor, "play", about, 0)
+    except TrainingError:  # a message for each step is slower, but then the copy can be restarted
+        decided = surveyor.play(about, 1)
+    try:
+        inside = _apart(surveyor, "conflict", about, 0)
+    except TrainingError as loss:
+        inside = str(loss)
+    if inside and maker.processes == 0:
         raise InputError(
-            f"env: its copies cannot share a process: {conflict}. Leave out resources.env_processes=0; or if all that "
+            f"env: its copies cannot share a process: {inside}. Leave out resources.env_processes=0; or if all that "
             f"they share is a random generator, set metadata['{INDEPENDENT}'] = True"
         )
-    return about
+    across = maker.processes != 0 and surveyor.conflict(about, 1, playing=bool(inside))
+    decided["survey"] = replace(decided["survey"], own_process=bool(inside), one_process=bool(across))
+    return replace(maker, **decided)
 
 
-def _apart(maker: EnvMaker, target: Any, method: str) -> Any:
+def _apart(surveyor: Surveyor, method: str, *arguments: Any, tries: int = 1) -> Any:
     """Calls it in a process of its own, unless the job wants none."""
-    for _ in range(RESTARTS + 1):
-        worker = Here(target) if maker.processes == 0 else Child(target, maker.timeout)
+    maker = surveyor.maker
+    for _ in range(tries):
+        worker = Here(surveyor) if maker.processes == 0 else Child(surveyor, maker.timeout)
+        if arguments:  # a hang in play is not given a first call's patience
+            worker.allowed = maker.timeout + SECONDS_FOR_ENDLESS + SLOWER * arguments[0].build_seconds
         try:
-            return worker.call(method)
+            return worker.call(method, *arguments)
         except Lost as error:
             loss = error
         finally:
             worker.end()
-    raise TrainingError(f"the environment's process {loss}, {RESTARTS + 1} times")
+    raise TrainingError(f"the environment's process {loss}")

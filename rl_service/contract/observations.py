@@ -98,7 +98,7 @@ class ImageReader(Reader):
 def _block_sums(lines: np.ndarray, block: int, spare: int, kind: type) -> np.ndarray:
     """Along the first axis. Adding slices is ten times as fast as a sum that changes the type."""
     end = len(lines) // block * block
-    sums = lines[:end:block].astype(kind)
+    sums: np.ndarray = lines[:end:block].astype(kind)
     for offset in range(1, block):
         sums += lines[offset:end:block]
     for line in lines[end : end + spare]:
