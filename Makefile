@@ -36,7 +36,7 @@ $(DEMOS): demo-%:
 	@$(BIN)/rl-service train demo_$* --out runs/demo/$* 2>&1 | while IFS= read -r line; do printf '%-9s %s\n' $* "$$line"; done
 
 test: install
-	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --quiet --numprocesses 3 --dist worksteal  # some tests mostly wait
 
 # For an algorithm of your own: see docs/extending.md.
 contract: install

@@ -6,12 +6,14 @@ import subprocess
 import sys
 import time
 from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
 
 from rl_service import algorithm_classes
 from rl_service.cli import main
+from rl_service.envs import EnvMaker
 from rl_service.runs.store import open_store, tracking_uri
 
 TESTS = Path(__file__).parent
@@ -38,10 +40,11 @@ class Outcome(NamedTuple):
 
 
 def cli(*arguments):
-    """Run the command in this process, which saves its imports."""
+    """Run the command in this process, which saves its imports. It forks no workers: see `build`."""
     out, err = io.StringIO(), io.StringIO()
     argv = patch.object(sys, "argv", ["rl-service", *map(str, arguments)])
-    with argv, patch("signal.signal"), redirect_stdout(out), redirect_stderr(err):
+    here = patch("rl_service.jobs.stage.EnvMaker", lambda *fields: replace(EnvMaker(*fields), processes=0))
+    with argv, here, patch("signal.signal"), redirect_stdout(out), redirect_stderr(err):
         try:
             main()
         except SystemExit as end:

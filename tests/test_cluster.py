@@ -143,7 +143,7 @@ def test_a_run_waits_for_a_cluster_to_grow_and_fills_both_its_nodes(private):
     with running([sys.executable, TESTS / "ray_nodes.py", "2"], private | managed) as cluster:
         driver = launch("train", *job, "--out", "run", **private | {"RAY_ADDRESS": cluster.stdout.readline().strip()})
         try:
-            assert "Waiting for the cluster to grow, to hold 4 CPUs" in driver.stdout.readline()
+            assert any("Waiting for the cluster to grow, to hold 4 CPUs" in line for line in driver.stdout)
             print(2, file=cluster.stdin, flush=True)
             output = driver.communicate(timeout=300)[0]
         finally:

@@ -51,7 +51,9 @@ def test_onnxruntime_acts_as_training_does(algorithm, env, settings, decentralis
         action = exported.step({"observation": match.out.observation, "action_mask": match.out.action_mask})["action"]
         with torch.no_grad():
             match.step({stage.teams[0].name: Mode.GREEDY})
-        np.testing.assert_allclose(action, [list(map(codec.decode, row)) for row in match.joint_action], atol=1e-5)
+        np.testing.assert_allclose(
+            action, [[codec.actions.decode(own, 0) for own in row] for row in match.joint_action], atol=1e-5
+        )
         seen.add(action.tobytes())
         assert not match.ended.any()
     assert len(seen) > 1 and built.env_runner.actors[stage.teams[0].name].normaliser.observation.gain.any()

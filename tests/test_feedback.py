@@ -80,7 +80,7 @@ def test_a_search_can_be_scored_by_an_info_figure():
 
 
 def test_info_as_people_write_it():
-    ledger = InfoLedger(1)
+    ledger = InfoLedger()
     ledger.note(0, 0, {"level": 3}, stepped=False)
     odd = {"cost ($)": np.float32(2), "kpi": {"late": np.array(True)}, "..": 1, "gap": np.nan, "path": np.zeros(3)}
     ledger.note(0, 0, odd, stepped=True)

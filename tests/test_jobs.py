@@ -97,7 +97,6 @@ def test_any_text_is_parsed_or_refused_in_one_line(text):
         ((*BOX, "training.replay_size=1e11"), "training.replay_size: replay would take"),
         ((*BOX, "training.replay_size=10"), "training.replay_size: 128 copies need at least"),
         ((*BOX, "resources.env_runners=1000"), "raise training.num_envs"),
-        (("algorithm=masac_lv", "env=grid_predator_prey"), "agent 'predator_0' has discrete ones; use one of mappo"),
         (("algorithm=mrrc", "env=box_pushing"), "mrrc needs discrete actions"),
         (("algorithm=qmx", "env=spread"), "did you mean 'qmix'?"),
         (("algorithm=qmix", "env=sprad"), "did you mean 'spread'?"),

@@ -148,7 +148,7 @@ class TestSocialInfluence:
             mean = torch.cat([0 * heard[..., :1], copying * heard[..., :1]])
             return Gaussian(mean, torch.full_like(mean, 0.05), mask)
 
-        actor.gaussian = gaussian
+        actor.distribution = gaussian
         carry["previous_action"][0], carry["previous_scale"][0] = 1, 1e4  # tanh makes that ±1
         return actor(observation, mask, carry, Mode.EXPLORE)[2]["influence"][:, 0].tolist()
 
@@ -168,7 +168,7 @@ def test_intrinsic_reward_has_its_closed_form_and_its_cap():
         actor = build("masac_lv", "box_pushing", training=settings).get_module().actor
         zeros = torch.zeros(2, 2000, 2)
         actor.posterior.forward = lambda observation, carry: (Gaussian(zeros, zeros + s), {})
-        actor.gaussian = lambda features, mask, z: Gaussian(k * z, torch.full_like(z, sigma), mask)
+        actor.distribution = lambda features, mask, z: Gaussian(k * z, torch.full_like(z, sigma), mask)
         return actor(torch.zeros(2, 2000, 23), zeros == 0, {}, Mode.EXPLORE)[2]["intrinsic_reward"]
 
     assert rewards(100).mean() == pytest.approx(math.log(1 + (k * s / sigma) ** 2), rel=0.04)

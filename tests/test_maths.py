@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import distributions, nn
 
+from rl_service.contract.actions import Layout
 from rl_service.policies.maths.distributions import Categorical, Gaussian, random_action
 from rl_service.policies.maths.influence import kl_to_mixture
 from rl_service.policies.maths.returns import expectile_loss, lambda_returns, masked_mean
@@ -74,7 +75,12 @@ def test_categorical_matches_torch_under_a_mask(seed):
     close(ours[0].log_prob(action), theirs[0].log_prob(action))
     close(ours[0].entropy(), theirs[0].entropy())
     close(ours[0].kl(ours[1]), distributions.kl_divergence(*theirs), atol=1e-5, rtol=1e-4)
-    for chosen in (action, ours[0].mode(), ours[0].straight_through().argmax(-1), random_action(mask)):
+    for chosen in (
+        action,
+        ours[0].mode(),
+        ours[0].straight_through().argmax(-1),
+        random_action(Layout(1, mask.shape[-1], 0), mask),
+    ):
         assert mask.gather(-1, chosen[..., None]).all()
 
 

@@ -161,7 +161,7 @@ def test_refusals(arguments, words):
 
 def test_a_factory_must_build_a_new_environment_each_time():
     env = user_envs.Toy()
-    with pytest.raises(InputError, match="cannot share a process"):
+    with pytest.raises(InputError, match="same object"):
         EnvMaker(lambda: env, processes=0)(2, 0).reset()
 
 

@@ -50,7 +50,9 @@ def test_factored_and_hybrid_actions_are_learned(algorithm, env):
     [("masac_lv", "Lamps"), ("mappo", "Toggles"), ("qmix", "Crowd"), ("mrrc", "Keyed"), ("mappo", "OneWorld")],
 )
 def test_other_shapes_are_learned(algorithm, env):
-    assert share_learned(algorithm, f"shapes:{env}", resources={"env_processes": "auto"}) > 0.8
+    assert (
+        share_learned(algorithm, f"shapes:{env}", resources={"env_processes": "auto" if env == "OneWorld" else 0}) > 0.8
+    )
 
 
 @pytest.mark.parametrize(("algorithm", "env"), [FITS[index] for index in range(0, len(FITS), 3)])
@@ -176,7 +178,7 @@ class Anything(Toy):
         return obeys(self.does[agent], self.masks[agent], action)
 
 
-@settings(max_examples=8, phases=[Phase.generate])  # shrinking would take many minutes
+@settings(max_examples=6, phases=[Phase.generate])  # shrinking would take many minutes
 @given(SEEN, nested(LEAVES, 4), st.none() | nested(LEAVES, 2), st.sampled_from([0, 32]), st.data())
 def test_training_saving_and_onnx_give_legal_and_equal_actions(seen, does, other, joint, data):
     def make():

@@ -3,7 +3,8 @@
 import random
 import reprlib
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,12 +30,22 @@ class GlobalRandomness:
         return self.numpy.state["state"]["key"].tobytes(), self.numpy.state["state"]["pos"], self.python
 
     def run[Result](self, work: Callable[..., Result], *arguments: Any) -> Result:
-        """Leaves the global generators as they are after it; `Host.run` puts the caller's back."""
+        """Leaves the global generators as they are after it: see `callers_randomness_kept`."""
         set_bit_generator(self.numpy)
         random.setstate(self.python)
         result = work(*arguments)
         self.python = random.getstate()
         return result
+
+
+@contextmanager
+def callers_randomness_kept() -> Iterator[None]:
+    numpy, python = get_bit_generator(), random.getstate()
+    try:
+        yield
+    finally:
+        set_bit_generator(numpy)
+        random.setstate(python)
 
 
 class Exchange(NamedTuple):
@@ -68,8 +79,7 @@ class Host:
 
     def run(self, resets: Sequence[tuple[int, int]], steps: Sequence[int]) -> tuple[float, float]:
         """Begin episodes from (copy, seed), and step other copies. Returns the seconds, and the CPU's."""
-        numpy, python = get_bit_generator(), random.getstate()
-        try:
+        with callers_randomness_kept():
             if not self.envs:
                 self._build()
             started, cpu_started = time.perf_counter(), time.thread_time()
@@ -81,9 +91,6 @@ class Host:
             else:  # lending them to each copy would cost as much as a quick environment's step
                 next(iter(self.randomness.values())).run(self._play, resets, steps)
             return time.perf_counter() - started, time.thread_time() - cpu_started
-        finally:
-            set_bit_generator(numpy)
-            random.setstate(python)
 
     def _play(self, resets: Sequence[tuple[int, int]], steps: Sequence[int]) -> None:
         for copy, seed in resets:

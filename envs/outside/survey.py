@@ -18,6 +18,7 @@ from rl_service.envs.outside.conversion import as_parallel
 from rl_service.envs.outside.copies import conflict
 from rl_service.envs.outside.description import INDEPENDENT, LONG_EPISODE, Description, describe
 from rl_service.envs.outside.guard import ENDLESS, building
+from rl_service.envs.outside.host import GlobalRandomness, callers_randomness_kept
 from rl_service.envs.outside.processes import SLOWER, Child, Here, Lost
 from rl_service.envs.outside.sides import declared_teams, divide_agents, random_play
 from rl_service.helpers.errors import InputError, TrainingError
@@ -69,6 +70,10 @@ class Surveyor:
     maker: EnvMaker
 
     def describe(self) -> Description:
+        with callers_randomness_kept():
+            return GlobalRandomness(0, 0).run(self._describe)
+
+    def _describe(self) -> Description:
         before, started = set(sys.modules), time.monotonic()
         with building():
             env = as_parallel(self.maker.make_copy())

@@ -60,7 +60,7 @@ class TrainingProgress:
             if steps is not None and console.is_terminal:
                 self.bar.update(self.task, completed=steps, refresh=True)
             elif now > self.next_line:
-                self._line("Starting the environment" if steps is None else self._at(steps, now - self.began))
+                self._line("Still starting" if steps is None else self._at(steps, now - self.began))
 
     def _at(self, steps: float, seconds: float) -> str:
         return f"step {steps:>9,} of {self.steps:,}  {seconds:5.0f} s"
