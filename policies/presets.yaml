@@ -1,7 +1,7 @@
 # Presets lie over the defaults of each algorithm's settings class, and under the job. Each has layers, later ones
 # winning: `all` tasks; `discrete` or `continuous` actions; `built_in` and one task by name, or else `outside`, with
 # `outside_many` for a team of more than four, `outside_long` where a random episode outlasts 200 steps,
-# `outside_images` where they are all that it sees, and `outside_batched` where copies are cheap, as in VMAS.
+# `outside_large` where it sees images or over 16,384 values, and `outside_batched` where copies are cheap, as in VMAS.
 # `smac` also gets the `smax` layer. docs/papers.md says where each `paper` value comes from, and
 # docs/performance.md and docs/suite.md how the `default` ones were tuned.
 
@@ -45,7 +45,7 @@ algorithms:
                            critic_lr: 2.8e-3, tau: 0.065, target_entropy: -1.1}
         team_critic: true
       outside_many: &one_network {share_weights: true}
-      outside_images: &few_images {batch_size: 16}
+      outside_large: &small_batches {batch_size: 16}
     paper: &sac_paper
       all: &sac_paper_all
         {gamma: 0.95, tau: 0.001, actor_lr: 1e-3, critic_lr: 1e-3, batch_size: 1024, steps_per_update: 1, num_envs: 1,
@@ -59,7 +59,7 @@ algorithms:
       spread: {<<: *sac_spread, actor_lr: 8e-3, critic_lr: 3.5e-3}
       outside: *isac_outside
       outside_many: *one_network
-      outside_images: *few_images
+      outside_large: *small_batches
     paper: *sac_paper
   bsi:
     default:
@@ -68,7 +68,7 @@ algorithms:
       spread: *sac_spread
       outside: {<<: *sac_outside, influence_weight: 0.002}
       outside_many: *one_network
-      outside_images: *few_images
+      outside_large: *small_batches
     paper: *sac_paper
   masac_lv:
     default:
@@ -78,7 +78,7 @@ algorithms:
       spread: *sac_spread
       outside: {<<: *sac_outside, lambda2: 0.002, latent_every: 16}
       outside_many: *one_network
-      outside_images: *few_images
+      outside_large: *small_batches
     paper:
       all:
         {<<: *sac_paper_all, latent_size: 8, latent_width: 150, latent_lr: 5e-3, latent_batch_size: 512, latent_every: 1,
@@ -93,7 +93,7 @@ algorithms:
         {<<: &steady {layer_norm: true, orthogonal_init: true}, share_weights: false, steps_per_update: 64, gamma: 0.95,
          actor_lr: 1e-3, critic_lr: 3e-3, tau: 0.05, output_penalty: 1e-4}
       outside_many: *one_network
-      outside_images: *few_images
+      outside_large: *small_batches
     paper:
       all: {<<: *sac_paper_all, window: 1, previous_action: false, exploration_end: 0.1}
       box_pushing: *sac_paper_box
@@ -109,7 +109,7 @@ algorithms:
         {<<: [*steady, *own_networks], rollout_length: 64, gamma: 0.96, gae_lambda: 0.88, actor_lr: 1.1e-3,
          epochs: 6, entropy_weight: 0.04, final_entropy: 0, previous_action: true}
       outside_many: *one_network
-      outside_images: {rollout_length: 16, epochs: 2}
+      outside_large: {rollout_length: 16, epochs: 2}
       outside_batched: {rollout_length: 32}
     paper: &ppo_paper
       all: {num_envs: 8, rollout_length: 400, epochs: 10, minibatches: 1, actor_lr: 5e-4, critic_lr: 5e-4,
@@ -137,7 +137,7 @@ algorithms:
         {<<: *steady, recurrent: true, gamma: 0.95, batch_size: 64, tau: 0.06, exploration_steps: 50_000,
          steps_per_update: 128, lr: 3.9e-3, td_lambda: 0.47, final_lr: 0.1}
       outside_many: *one_network
-      outside_images: *few_images
+      outside_large: *small_batches
     paper: &q_paper
       # One episode is collected for each update, and 5,000 are kept: here, in steps of episodes that reach the limit.
       all:
@@ -163,7 +163,7 @@ algorithms:
       grid_predator_prey: {actor_lr: 7e-4, critic_lr: 2e-3, td_lambda: 0.4, tau: 0.09, output_penalty: 0.01}
       outside: {<<: *ddpg_outside, value_per_action: true, actor_lr: 2e-3, output_penalty: 1e-3}
       outside_many: *one_network
-      outside_images: *few_images
+      outside_large: *small_batches
     paper:
       all: &facmac_paper {<<: *episodic, td_lambda: 0.8, actor_lr: 2.5e-3, critic_lr: 5e-4, exploration_start: 0.5}
       grid_predator_prey: *episodic_grid
@@ -174,7 +174,7 @@ algorithms:
       grid_predator_prey: {actor_lr: 3e-3, critic_lr: 2e-3, td_lambda: 0.3, tau: 0.1, output_penalty: 0.01}
       outside: {<<: *ddpg_outside, alpha: 0.002}
       outside_many: *one_network
-      outside_images: *few_images
+      outside_large: *small_batches
     paper:
       all: {num_envs: 12, rollout_length: 8, steps_per_update: 25, batch_size: 1024, window: 1, replay_size: 1_000_000,
             tau: 0.001, actor_width: 128, critic_width: 128, share_weights: false, previous_action: false, alpha: 0.01}
@@ -193,7 +193,7 @@ algorithms:
          tau: 0.13, target_every: 1, td_lambda: 0.64, exploration_steps: 30_000, exploration_end: 0.02,
          advantage_floor: 1e-3, entropy_weight: 0.16, final_entropy: 0.1, replay_size: 50_000}
       outside_many: *one_network
-      outside_images: *few_images
+      outside_large: *small_batches
     paper: &mrrc_paper
       all: *facmac_paper
       grid_predator_prey: *episodic_grid

@@ -67,9 +67,10 @@ def test_bootstraps_through_truncation_only(algorithm, kind, terminates):
     fast = {"gamma": 0.9, "tau": 1, "critic_lr": 0.02, "lr": 0.02, "td_lambda": 0.9, "window": 4, "batch_size": 16}
     settings = quick(algorithm, **no_bonus, **fast, previous_action=False, recurrent=False, noise_latent=True)
     config = actions(kind) | {"steps": 5, "terminates": terminates}
-    trained = train(algorithm, "toys:Constant", 2000 if terminates else 7000, env_config=config, training=settings)
+    trained = train(algorithm, "toys:Constant", 2000 if terminates else 6000, env_config=config, training=settings)
     trained.rounds.learners.first("report")
-    trained.training_step()
+    for _ in range(1 if terminates else 12):  # at these rates, a value of 10 wanders
+        trained.training_step()
     value = trained.rounds.learners.first("report")["team"]["critic/value"]
     assert 2 < value < 4.2 if terminates else value == pytest.approx(10, abs=0.6)
 

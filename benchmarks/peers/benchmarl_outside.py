@@ -65,6 +65,6 @@ config.on_policy_n_minibatch_iters = SETTINGS["epochs"]
 config.on_policy_minibatch_size = config.on_policy_collected_frames_per_batch // SETTINGS["minibatches"]
 model = MlpConfig([SETTINGS["actor_width"]] * 2, nn.Linear, nn.ReLU)
 if IMAGES:
-    model = CnnConfig([8, 16], [8, 3], [8, 2], [0, 1], nn.ReLU)
+    model = CnnConfig([8, 16], [8, 3], [8, 2], [0, 1], nn.ReLU, model.num_cells, nn.Linear, nn.ReLU)
 with suppress(StopIteration):
-    Experiment(Outside(NAME, {"task": NAME}), MappoConfig.get_from_yaml(), model, 0, config, model, [Timer()]).run()
+    Experiment(Outside("outside", {"task": NAME}), MappoConfig.get_from_yaml(), model, 0, config, model, [Timer()]).run()

@@ -8,7 +8,7 @@ from rl_service.contract.specs import TeamSpec
 from rl_service.jobs.files import parse_yaml
 
 PRESETS = Path(__file__).parents[1] / "policies" / "presets.yaml"
-FEW_AGENTS = 4
+FEW_AGENTS, FEW_VALUES = 4, 16_384
 
 
 @cache
@@ -25,8 +25,9 @@ def preset_settings(
 ) -> dict[str, Any]:
     """`steps` and `training` settings: those for all tasks, then for the kind of action, then for this task."""
     if task == "outside":
+        is_large = bool(team.image_shape) or team.size * team.observation_size > FEW_VALUES
         by_task = [task, *["outside_many"] * (team.size > FEW_AGENTS), *["outside_long"] * long]
-        by_task += ["outside_images"] * bool(team.image_shape) + ["outside_batched"] * batched
+        by_task += ["outside_large"] * is_large + ["outside_batched"] * batched
     else:
         by_task = ["built_in", *["smax"] * (task == "smac"), task]
     settings: dict[str, Any] = {}
