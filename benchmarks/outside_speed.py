@@ -80,7 +80,7 @@ def peer_rate(python: Path, name: str, settings: dict[str, Any]) -> str:
         command = [python, "-P", HERE / "peers" / "benchmarl_outside.py", name, json.dumps(settings)]
         done = subprocess.run(command, cwd=scratch, env=os.environ | {"HOME": scratch}, capture_output=True, text=True)
     print(done.stderr[-1500:] * bool(done.returncode), end="", file=sys.stderr)
-    return "failed" if done.returncode else f"{float(done.stdout.splitlines()[-1]):,.1f}"
+    return "failed" if done.returncode else f"{float(done.stdout.partition('rate ')[2].split()[0]):,.1f}"
 
 
 def main(

@@ -51,7 +51,7 @@ class Timer(Callback):
         now, frames = time.perf_counter(), self.experiment.total_frames
         self.began = self.began or (now, frames)
         if now - self.began[0] > SECONDS:
-            print((frames - self.began[1]) / (now - self.began[0]))
+            print("rate", (frames - self.began[1]) / (now - self.began[0]))
             raise StopIteration
 
 
@@ -67,4 +67,6 @@ model = MlpConfig([SETTINGS["actor_width"]] * 2, nn.Linear, nn.ReLU)
 if IMAGES:
     model = CnnConfig([8, 16], [8, 3], [8, 2], [0, 1], nn.ReLU, model.num_cells, nn.Linear, nn.ReLU)
 with suppress(StopIteration):
-    Experiment(Outside("outside", {"task": NAME}), MappoConfig.get_from_yaml(), model, 0, config, model, [Timer()]).run()
+    Experiment(
+        Outside("outside", {"task": NAME}), MappoConfig.get_from_yaml(), model, 0, config, model, [Timer()]
+    ).run()
