@@ -94,3 +94,18 @@ def test_remote_learners_learn_and_agree(resources, monkeypatch):
 def test_replay_beyond_the_learners_share_of_the_gpu_is_refused():
     with pytest.raises(InputError, match="share of its GPU"):
         build("qmix", **task("discrete"), training={"replay_size": 1_000_000}, resources={"gpus": 1e-4})
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env"),
+    [("masac_lv", "ChoiceAndAmount"), ("mappo", "ChoiceAndAmount"), ("mrrc", "Panel"), ("mrrc", "Alternating")],
+)
+def test_other_shapes_learn_the_same_from_graphs(algorithm, env):
+    job = {"training": quick(algorithm, num_envs=8, warmup_steps=96)}
+    with patch.dict(SUBSTITUTES, clear=True):
+        captured, plain = (
+            train(algorithm, f"shapes:{env}", 320, resources=GPU | {"tapes": tapes, "env_processes": 1}, **job)
+            for tapes in (True, False)
+        )
+    assert all(update.tape.kernels for update in trainer_of(captured)._updates.values())
+    np.testing.assert_equal(captured.get_weights(), plain.get_weights())
