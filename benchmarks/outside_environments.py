@@ -5,6 +5,7 @@ pip install -e '.[outside]' && python benchmarks/outside_environments.py [ENV ..
 
 import json
 import os
+import subprocess
 import sys
 import tempfile
 from importlib.util import find_spec
@@ -15,9 +16,6 @@ from mpe2.all_modules import mpe_environments
 from tables import print_row
 
 from rl_service import load_policy
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support import cli
 
 SHIPPED = sorted(
     name for name in {*pettingzoo.aec_registry, *pettingzoo.parallel_registry} if not name.startswith("mpe")
@@ -38,9 +36,10 @@ EARLY_UPDATES = ["training.warmup_steps=64", "training.steps_per_update=32"]
 
 def row(env: str, algorithm: str, out: Path) -> tuple[int, list[str]]:
     extra = [] if algorithm == "mappo" else EARLY_UPDATES
-    status, _, messages = cli("train", f"algorithm={algorithm}", f"env={env}", *BRIEF, *extra, "--out", out)
-    if status:
-        reason = messages.splitlines()[-1].removeprefix("Error: ")
+    command = [sys.executable, "-m", "rl_service", "train", f"algorithm={algorithm}", f"env={env}", *BRIEF, *extra]
+    done = subprocess.run([*command, "--out", out], capture_output=True, text=True)
+    if status := done.returncode:
+        reason = done.stderr.splitlines()[-1].removeprefix("Error: ")
         return status, ["", "", f"{'refused' if status == 2 else 'FAILED'}: {reason}"]
     specs = {team: actor.spec for team, actor in load_policy(out).actors.items()}
     teams = ", ".join(f"{team} ({spec.size})" for team, spec in specs.items())

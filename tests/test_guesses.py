@@ -238,3 +238,21 @@ def test_unbounded_observations_are_described_in_strict_json():
     assert team["observation_spaces"][0] == {"box": [None, None, [2], "float32"]}
     assert load_policy(run).actors["team"].spec.codecs["a"].observation_space == user_envs.VECTOR
     assert "no effect" in refusal("evaluate", run, "adapter=1")
+
+
+@pytest.mark.parametrize(
+    ("game", "count", "teams"),
+    [
+        ("boxing_v2", 2, [[0], [1]]),
+        ("entombed_cooperative_v3", 2, [[0, 1]]),
+        ("foozpong_v3", 4, [[0, 2], [1, 3]]),
+        ("warlords_v3", 4, [[0], [1], [2], [3]]),
+    ],
+)
+def test_ataris_teams_are_known_without_a_score(game, count, teams):
+    players = ["first_0", "second_0", "third_0", "fourth_0"][:count]
+    kind = type(
+        "Game", (Toy,), {"__module__": "pettingzoo.atari.base", "metadata": {"name": game}, "possible_agents": players}
+    )
+    found = EnvMaker(kind, processes=0).resolved().teams
+    assert [[players.index(player) for player in team] for team in found.values()] == teams

@@ -31,17 +31,27 @@ class Description:
 
 
 def describe(env: Any, imported_before: set[str], version: int) -> Description:
-    metadata = getattr(env, "metadata", None) or {}
+    metadata, module = getattr(env, "metadata", None) or {}, type(getattr(env, "unwrapped", env)).__module__
+    if module.startswith("pettingzoo.atari"):
+        metadata = metadata | {"teams": _atari_teams(metadata["name"], env.possible_agents)}
     state_space = _state_space(env, version)
     return Description(
         {str(agent): env.observation_space(agent) for agent in env.possible_agents},  # ids need not be text
         {str(agent): env.action_space(agent) for agent in env.possible_agents},
         state_space,
         {key: metadata[key] for key in ("name", "teams", INDEPENDENT) if key in metadata},
-        type(getattr(env, "unwrapped", env)).__module__,
+        module,
         [name for name, module in sys.modules.items() if name not in imported_before and hasattr(module, "__file__")],
         getattr(env, "takes_turns", False),
     )
+
+
+def _atari_teams(game: str, players: list[str]) -> dict[str, list[str]]:
+    """Random play scores too seldom to show them. In doubles, the first and the third play together."""
+    if "cooperative" in game:
+        return {"team": players}
+    sides = len(players) if "warlords" in game else 2
+    return {player.removesuffix("_0"): players[side::sides] for side, player in enumerate(players[:sides])}
 
 
 def _state_space(env: Any, version: int) -> spaces.Space | None:
