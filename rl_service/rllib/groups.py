@@ -47,8 +47,9 @@ class RayWorkers(Workers):
                     raise error.cause from None
                 raise
             except (faults.RayActorError, faults.ObjectLostError, faults.OutOfMemoryError) as error:
-                text = " ".join(str(error).split())  # a worker that could not be made has its cause at the end
-                raise WorkerLost(f"A worker was lost ({text[-200:] if 'creation' in text else text[:200]})") from None
+                text = str(error).strip()
+                cause = text.splitlines()[-1] if "creation task" in text else " ".join(text.split())
+                raise WorkerLost(f"A worker was lost ({cause[:200]})") from None
 
 
 class Runners(EnvRunnerGroup):
