@@ -16,6 +16,11 @@ settings.register_profile("quick", max_examples=40, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest go first, or the other workers would wait for them at the end."""
+    items.sort(key=lambda item: not (item.path.stem == "test_cluster" or item.name.startswith("test_a_killed_s")))
+
+
 @pytest.fixture(autouse=True)
 def own_directory(tmp_path, monkeypatch):
     """Every test works in an empty directory, and names no cluster or server."""

@@ -44,7 +44,8 @@ def cli(*arguments):
     out, err = io.StringIO(), io.StringIO()
     argv = patch.object(sys, "argv", ["rl-service", *map(str, arguments)])
     here = patch("rl_service.jobs.stage.EnvMaker", lambda *fields: replace(EnvMaker(*fields), processes=0))
-    with argv, here, patch("signal.signal"), redirect_stdout(out), redirect_stderr(err):
+    patient = patch("rl_service.cli.train.FIRST_SIGN", 600)  # or a busy machine would add a line
+    with argv, here, patient, patch("signal.signal"), redirect_stdout(out), redirect_stderr(err):
         try:
             main()
         except SystemExit as end:

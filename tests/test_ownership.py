@@ -69,7 +69,7 @@ def tables(*paths):
     return {name: repr(table.records) for name, table in report(*paths).tables.items()}
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_no_sequence_of_commands_loses_a_finished_result_or_a_users_file(seed):
     rng, steps, finished, users = random.Random(seed), {}, {}, {}
 

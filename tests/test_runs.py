@@ -215,7 +215,9 @@ def test_a_local_run_starts_no_process_and_opens_no_socket():
         [sys.executable, "-c", watched, *VDN, "steps=500"], capture_output=True, text=True, check=True
     )
     assert "NETWORK" not in output.stdout and "children [] False" in output.stdout
-    assert all(line.startswith(("Training", "step")) for line in output.stderr.splitlines()), output.stderr
+    assert all(line.startswith(("Still starting", "Training", "step")) for line in output.stderr.splitlines()), (
+        output.stderr
+    )
 
 
 def test_a_policy_loads_without_ray_mlflow_or_pickle():

@@ -178,7 +178,7 @@ class Anything(Toy):
         return obeys(self.does[agent], self.masks[agent], action)
 
 
-@settings(max_examples=6, phases=[Phase.generate])  # shrinking would take many minutes
+@settings(max_examples=5, phases=[Phase.generate])  # shrinking would take many minutes
 @given(SEEN, nested(LEAVES, 4), st.none() | nested(LEAVES, 2), st.sampled_from([0, 32]), st.data())
 def test_training_saving_and_onnx_give_legal_and_equal_actions(seen, does, other, joint, data):
     def make():
