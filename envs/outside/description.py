@@ -41,7 +41,7 @@ def describe(env: Any, imported_before: set[str], version: int) -> Description:
         state_space,
         {key: metadata[key] for key in ("name", "teams", INDEPENDENT) if key in metadata},
         module,
-        [name for name, module in sys.modules.items() if name not in imported_before and hasattr(module, "__file__")],
+        [name for name, loaded in sys.modules.items() if name not in imported_before and hasattr(loaded, "__file__")],
         getattr(env, "takes_turns", False),
     )
 

@@ -42,8 +42,6 @@ def shared(values: np.ndarray) -> np.ndarray:
 
 
 class Here:
-    allowed: float  # seconds for the next answer
-
     def __init__(self, target: Any) -> None:
         self.target = target
 
@@ -62,8 +60,9 @@ class Here:
 
 
 class Child(Here):
-    def __init__(self, target: Any, timeout: float, has_peers: bool = False) -> None:
-        self.timeout, self.allowed = timeout, FIRST_CALL * timeout
+    def __init__(self, target: Any, timeout: float, has_peers: bool = False, first: float | None = None) -> None:
+        """`first` is the seconds allowed for the first answer."""
+        self.timeout, self._allowed = timeout, first or FIRST_CALL * timeout
         self._slowest = 0.0
         (self.connection, theirs), (watched, self.lifeline) = Pipe(), Pipe(duplex=False)
         _children.add(self)
@@ -86,15 +85,15 @@ class Child(Here):
 
     def answer(self) -> Any:
         try:
-            if not self.connection.poll(max(self._asked + self.allowed - time.monotonic(), 1)):
+            if not self.connection.poll(max(self._asked + self._allowed - time.monotonic(), 1)):
                 self.end()
-                raise Lost(f"gave no answer in {self.allowed:.0f} s (resources.env_timeout)")
+                raise Lost(f"gave no answer in {self._allowed:.0f} s (resources.env_timeout)")
             failed, answer, seconds = self.connection.recv()
         except EOFError, ConnectionError:
             code: Any = self._reap()
             raise Lost(f"died of {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}") from None
         self._slowest = max(self._slowest, seconds)
-        self.allowed = self.timeout + SLOWER * self._slowest
+        self._allowed = self.timeout + SLOWER * self._slowest
         if failed:
             raise answer
         return answer

@@ -113,12 +113,13 @@ def surveyed(maker: EnvMaker) -> EnvMaker:
     for name in about.imports:  # or each later child would import them anew, perhaps after an edit
         with suppress(Exception):
             import_module(name)
+    seconds = maker.timeout + SECONDS_FOR_ENDLESS + SLOWER * about.build_seconds  # now that a start has been timed
     try:
-        decided = _apart(surveyor, "play", about, 0)
+        decided = _apart(surveyor, "play", about, 0, seconds=seconds)
     except TrainingError:  # a message for each step is slower, but then the copy can be restarted
         decided = surveyor.play(about, 1)
     try:
-        inside = _apart(surveyor, "conflict", about, 0)
+        inside = _apart(surveyor, "conflict", about, 0, seconds=seconds)
     except TrainingError as loss:
         inside = str(loss)
     if inside and maker.processes == 0:
@@ -131,13 +132,11 @@ def surveyed(maker: EnvMaker) -> EnvMaker:
     return replace(maker, **decided)
 
 
-def _apart(surveyor: Surveyor, method: str, *arguments: Any, tries: int = 1) -> Any:
+def _apart(surveyor: Surveyor, method: str, *arguments: Any, tries: int = 1, seconds: float | None = None) -> Any:
     """Calls it in a process of its own, unless the job wants none."""
     maker = surveyor.maker
     for _ in range(tries):
-        worker = Here(surveyor) if maker.processes == 0 else Child(surveyor, maker.timeout)
-        if arguments:  # a hang in play is not given a first call's patience
-            worker.allowed = maker.timeout + SECONDS_FOR_ENDLESS + SLOWER * arguments[0].build_seconds
+        worker = Here(surveyor) if maker.processes == 0 else Child(surveyor, maker.timeout, first=seconds)
         try:
             return worker.call(method, *arguments)
         except Lost as error:
