@@ -58,7 +58,7 @@ class Timer(Callback):
 config = ExperimentConfig.get_from_yaml()
 config.evaluation, config.loggers, config.create_json = False, [], False
 config.share_policy_params = SETTINGS["share_weights"]
-# It keeps images whole and as floats, so a round of ours would not fit in memory.
+# It keeps images whole and as floats, so it gets a smaller round than ours.
 config.on_policy_n_envs_per_worker = 2 if IMAGES else SETTINGS["num_envs"]
 config.on_policy_collected_frames_per_batch = config.on_policy_n_envs_per_worker * SETTINGS["rollout_length"]
 config.on_policy_n_minibatch_iters = SETTINGS["epochs"]
