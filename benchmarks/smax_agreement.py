@@ -9,12 +9,13 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
+from scipy.stats import ks_2samp
 from smax_scripts import SCRIPTS, Script, play
 
 from rl_service.envs import EnvMaker
-from rl_service.envs.smax_rules import ATTACK, NOBODY, SMAXSettings, World
+from rl_service.envs.smax_rules import ATTACK, NOBODY, Map, World
 
-MAPS = get_args(SMAXSettings.model_fields["map"].annotation)
+MAPS = get_args(Map)
 PEER_EPISODE_LIMIT = 101  # JaxMARL checks its limit of 100 before it counts the step
 TOLERANCE = 1e-3  # JaxMARL computes in float32, and crowded units amplify its rounding
 ROUNDING = 1e-5  # of a position, over the ticks of a step
@@ -84,6 +85,7 @@ def record(env: Any, steps: int) -> tuple[list[Move], Arrays]:
             moves.append(Move(deepcopy(env.world), actions, rng.integers(2**32)))
             draw = inject_draw(env, moves[-1].word)
             rows.append(snapshot(env) | {"actions": actions[0], "elapsed": out.elapsed[0], "draw": draw})
+            rows[-1]["kind"] = env.world.kind[0].copy()
             env.step(actions)
     return moves, {name: np.stack([row[name] for row in rows]) for name in rows[0]}
 
@@ -130,6 +132,25 @@ def scores_agree(script: str, ours: Arrays, theirs: Arrays) -> bool:
     return agree
 
 
+def starts_agree(map_name: str, theirs: Arrays) -> bool:
+    """By Kolmogorov–Smirnov tests, on where and what the first and the last unit are, and on gaps between units."""
+
+    def figures(position: np.ndarray, kind: np.ndarray) -> list[np.ndarray]:
+        pairs = [(0, 1), (0, kind.shape[1] // 2), (0, -1), (-1, -2)]
+        gaps = [np.linalg.norm(position[:, one] - position[:, other], axis=-1) for one, other in pairs]
+        same = [kind[:, one] == kind[:, other] for one, other in pairs]
+        return [*position[:, 0].T, *position[:, -1].T, kind[:, 0], kind[:, -1], *gaps, *same]
+
+    env = EnvMaker("smax", {"map": map_name})(len(theirs["start/kind"]), 0)
+    env.reset()
+    both = figures(env.world.position, env.world.kind), figures(theirs["start/position"], theirs["start/kind"])
+    least = min(
+        ks_2samp(*(np.round(side.astype(float), 3) for side in pair)).pvalue for pair in zip(*both, strict=True)
+    )
+    print(f"  starts: the least p of {len(both[0])} figures is {least:.2g}")
+    return least > 1e-4
+
+
 def compare(map_name: str, peer_python: str, steps: int, episodes: int) -> bool:
     print(f"{map_name} (ours | JaxMARL's)", flush=True)
     env = EnvMaker("smax", {"map": map_name})(1, 0)
@@ -141,7 +162,7 @@ def compare(map_name: str, peer_python: str, steps: int, episodes: int) -> bool:
         if subprocess.run([*command, steps_file, results_file], stdout=subprocess.DEVNULL).returncode:
             sys.exit(f"{peer_python} could not run JaxMARL; it needs jaxmarl==0.2.0")
         theirs = dict(np.load(results_file))
-    verdicts = [steps_agree(env, moves, theirs)]
+    verdicts = [steps_agree(env, moves, theirs), starts_agree(map_name, theirs)]
     verdicts += [scores_agree(name, scripted(map_name, script, episodes), theirs) for name, script in SCRIPTS.items()]
     return all(verdicts)
 

@@ -1,4 +1,7 @@
-"""The JaxMARL half of smax_agreement.py, which runs it as `smax_peer.py MAP EPISODES STEPS.npz RESULTS.npz`."""
+"""The JaxMARL half of smax_agreement.py, which runs it as `smax_peer.py MAP EPISODES STEPS.npz RESULTS.npz`.
+
+smax_transfer.py gives it a POLICY.onnx to play, in place of the steps.
+"""
 
 import sys
 from typing import Any
@@ -8,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxmarl.environments.smax import HeuristicEnemySMAX, map_name_to_scenario
-from smax_scripts import SCRIPTS, Script, play
+from smax_scripts import SCRIPTS, Script, exported, play
 
 
 def make(map_name: str) -> Any:
@@ -41,7 +44,7 @@ def replay(env: Any, steps: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
             unit_health=step["health"],
             unit_alive=step["health"] > 0,
             unit_weapon_cooldowns=step["cooldown"],
-            unit_types=env.scenario,
+            unit_types=step["kind"].astype(jnp.uint8),
             unit_teams=(jnp.arange(units) >= allies).astype(float),
             step=step["elapsed"],
         )
@@ -56,7 +59,7 @@ def replay(env: Any, steps: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         # Our state holds the same values as theirs, scaled as in observations.
         features, teams, kinds = jnp.split(observations["world_state"], [10 * units, 11 * units])
         features = features.reshape(units, 10).at[:, 1:3].divide(env.map_width)
-        features = features.at[:, 3].set(jnp.clip(features[:, 3] / env.unit_type_weapon_cooldowns[env.scenario], 0, 1))
+        features = features.at[:, 3].set(jnp.clip(features[:, 3] / env.unit_type_weapon_cooldowns[step["kind"]], 0, 1))
         return {
             "observation": by_agent(env, observations),
             "mask": by_agent(env, env.get_avail_actions(after)),
@@ -85,7 +88,7 @@ def replay(env: Any, steps: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return jax.device_get(jax.jit(jax.vmap(take))(steps))
 
 
-def scripted(env: Any, episodes: int) -> dict[str, np.ndarray]:
+def scripted(env: Any, episodes: int, scripts: dict[str, Script]) -> dict[str, np.ndarray]:
     def seen(observations: dict[str, jax.Array], state: Any) -> tuple[jax.Array, jax.Array]:
         return by_agent(env, observations), by_agent(env, env.get_avail_actions(state)).astype(bool)
 
@@ -116,12 +119,19 @@ def scripted(env: Any, episodes: int) -> dict[str, np.ndarray]:
 
         return play(script, *jax.device_get(first), step)
 
-    return {f"{name}/{score}": values for name, script in SCRIPTS.items() for score, values in run(script).items()}
+    return {f"{name}/{score}": values for name, script in scripts.items() for score, values in run(script).items()}
+
+
+def starts(env: Any) -> dict[str, np.ndarray]:
+    battles = jax.jit(jax.vmap(env.reset))(jax.random.split(jax.random.key(1), 4096))[1].state
+    return {"start/position": np.asarray(battles.unit_positions), "start/kind": np.asarray(battles.unit_types)}
 
 
 if __name__ == "__main__":
-    map_name, episodes, steps_file, results_file = sys.argv[1:]
-    # Each gets its own environment: JAX keeps traces by instance, and `replay` traces with the draws replaced.
-    np.savez(
-        results_file, **scripted(make(map_name), int(episodes)), **replay(make(map_name), dict(np.load(steps_file)))
-    )
+    map_name, episodes, given, results_file = sys.argv[1:]
+    if given.endswith(".onnx"):
+        results = scripted(make(map_name), int(episodes), {"policy": exported(given)})
+    else:  # `replay` gets its own environment: JAX keeps traces by instance, and it traces with the draws replaced
+        env = make(map_name)
+        results = scripted(env, int(episodes), SCRIPTS) | starts(env) | replay(make(map_name), dict(np.load(given)))
+    np.savez(results_file, **results)

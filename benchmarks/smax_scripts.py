@@ -1,6 +1,7 @@
 """Scripted SMAX policies. They read only observations and masks, so they play either simulator."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +44,26 @@ def kite(observation: np.ndarray, mask: np.ndarray, rng: np.random.Generator) ->
 
 
 SCRIPTS: dict[str, Script] = {"random": random, "focus": focus, "kite": kite}
+
+
+def exported(graph: Any) -> Script:
+    """A policy from its ONNX file, for one batch of episodes."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(graph, options)
+    memory: dict[str, np.ndarray] = {}
+
+    def act(observation: np.ndarray, mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        for entry in session.get_inputs()[2:]:
+            memory.setdefault(entry.name, np.zeros((len(mask), *entry.shape[1:]), np.float32))
+        names = ["action", *(f"next_{name}" for name in memory)]
+        action, *following = session.run(names, {"observation": observation, "action_mask": mask, **memory})
+        memory.update(zip(list(memory), following, strict=True))
+        return action
+
+    return act
 
 
 def play(script: Script, observation: np.ndarray, mask: np.ndarray, step: Callable) -> dict[str, np.ndarray]:

@@ -8,6 +8,7 @@ from gymnasium import spaces
 from numba import njit
 from pydantic import NonNegativeFloat, field_validator
 
+from rl_service.contract.entities import Entities
 from rl_service.contract.specs import EnvSpec
 from rl_service.envs.batched import Step
 from rl_service.envs.drawing import AMBER, BLUE, GREEN, GREY, PALE, draw_discs
@@ -193,6 +194,10 @@ class BoxPushing(Task):
             23,
             spaces.Box(-1, 1, (2,)),
             episode_limit=self.settings.episode_limit,
+            entities=(
+                Entities(start=10, count=FIRST_OBSTACLE - FIRST_TARGET, size=2, offset=(0, 1)),
+                Entities(start=18, count=BODIES - FIRST_OBSTACLE, size=2, offset=(0, 1)),
+            ),
             metrics=("success_rate", "steps_to_target"),
         )
 

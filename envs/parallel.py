@@ -17,6 +17,7 @@ class BatchedParallelEnv(ParallelEnv):
     def __init__(self, env: BatchedEnv, name: str, render_mode: str | None = None) -> None:
         self.env, self.render_mode = env, render_mode
         self.metadata = {"name": name, "render_modes": ["rgb_array"], "is_parallelizable": True}
+        self.metadata["entities"] = [things.model_dump() for things in env.spec.entities]
         self.possible_agents = list(env.spec.everyone.agents)
         self.agents: list[str] = []
         # A space carries a random generator, so each agent needs its own.

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from numba import njit
 
+from rl_service.contract.entities import Entities
 from rl_service.contract.specs import EnvSpec
 from rl_service.envs.batched import Step
 from rl_service.envs.drawing import BLUE, RED, draw_discs
@@ -140,6 +141,7 @@ class PredatorPrey(Task):
             spaces.Box(-1, 1, (2,)),
             episode_limit=self.settings.episode_limit,
             teams=teams,
+            entities=(Entities(start=4 + PREDATORS, count=PREDATORS - 1, size=4, offset=(0, 1)),),  # not the last body
             metrics=("captures", "collisions"),
         )
 

@@ -5,16 +5,18 @@ import re
 import numpy as np
 from gymnasium import spaces
 
+from rl_service.contract.entities import Entities
 from rl_service.contract.specs import EnvSpec
 from rl_service.envs import smax_rules as rules
 from rl_service.envs.drawing import AMBER, BLUE, PALE, RED, Disc, draw_discs
 from rl_service.envs.task import Task, agent_names, uniform_spec
 
-KIND_OF_LETTER = {"m": rules.MARINE, "s": rules.STALKER, "z": rules.ZEALOT}
+KIND_OF_LETTER = {"m": rules.MARINE, "s": rules.STALKER, "z": rules.ZEALOT, "h": rules.HYDRALISK}
 
 
 def armies(map_name: str) -> tuple[list[int], list[int]]:
-    """The kinds of the allies and of the enemies, which a map's name spells out."""
+    """The kinds of the allies and of the enemies, which a map's name spells out. smacv2 draws its own."""
+    map_name = re.sub(r"smacv2_(\d+)_units", r"\1m", map_name)
     sides = [
         [KIND_OF_LETTER[letter] for count, letter in re.findall(r"(\d+)(\D)", side) for _ in range(int(count))]
         for side in map_name.split("_vs_")
@@ -29,6 +31,8 @@ class SMAX(Task):
 
     def describe(self) -> EnvSpec:
         allies, enemies = map(len, armies(self.settings.map))
+        seen = {"size": rules.SEEN_FEATURES, "present": 0, "offset": (1, 2)}  # a unit in sight has some health
+        teammates = Entities(start=0, count=allies - 1, **seen)
         return uniform_spec(
             agent_names("ally", allies),
             rules.SEEN_FEATURES * (allies + enemies - 1) + rules.OWN_FEATURES,
@@ -37,6 +41,7 @@ class SMAX(Task):
             state_size=(rules.OWN_FEATURES + 2) * (allies + enemies),
             metrics=("win_rate",),
             compact=True,
+            entities=(teammates, Entities(start=teammates.stop, count=enemies, first_action=rules.ATTACK, **seen)),
         )
 
     def new_world(self) -> rules.World:

@@ -16,21 +16,28 @@ MOVES = np.array([(0, 1), (1, 0), (0, -1), (-1, 0), (0, 0)], np.float64)
 STOP, ATTACK = 4, 5  # action ATTACK + k aims at opponent k; enemies count the allies backwards
 NOBODY = -1
 
-# SMAX has six kinds of unit, so observations have six flags. These maps use three.
-KINDS, MARINE, STALKER, ZEALOT = 6, 0, 2, 3
+KINDS = 6
+MARINE, MARAUDER, STALKER, ZEALOT, ZERGLING, HYDRALISK = range(KINDS)
 HEALTH, DAMAGE, RANGE, SIGHT, SPEED, COOLDOWN, RADIUS = range(7)
 STATS = np.zeros((KINDS, 7))
 STATS[MARINE] = 45, 9, 5, 9, 3.15, 0.61, 0.375
+STATS[MARAUDER] = 125, 10, 6, 10, 2.25, 1.07, 0.5625
 STATS[STALKER] = 160, 13, 6, 10, 4.13, 1.87, 0.625
 STATS[ZEALOT] = 150, 8, 2, 9, 3.15, 0.86, 0.5
+STATS[ZERGLING] = 35, 5, 2, 8, 4.13, 0.5, 0.375
+STATS[HYDRALISK] = 80, 12, 5, 9, 3.15, 0.59, 0.625
 OWN_FEATURES = 4 + KINDS  # health, x, y, cooldown, kind
 SEEN_FEATURES = 7 + KINDS  # health, offset (2), last move (2), last attack, cooldown, kind
 
 
+Map = Literal[
+    "3m", "8m", "25m", "2s3z", "3s5z", "3s_vs_5z", "5m_vs_6m", "10m_vs_11m", "27m_vs_30m", "3s5z_vs_3s6z", "6h_vs_8z",
+    "smacv2_5_units", "smacv2_10_units", "smacv2_20_units",
+]  # fmt: skip
+
+
 class SMAXSettings(Settings):
-    map: Literal["2s3z", "3s5z", "3s_vs_5z", "5m_vs_6m", "3s5z_vs_3s6z", "27m_vs_30m"] = setting(
-        "2s3z", "The armies: m is a marine, s a stalker, z a zealot"
-    )
+    map: Map = setting("2s3z", "The armies: marines, stalkers, zealots and hydralisks; smacv2 draws them at random")
     episode_limit: int = setting(100, "Steps before an episode is truncated", ge=1)
     win_reward: float = setting(1.0, "Team reward for a win")
 
@@ -214,14 +221,52 @@ def observe(allies: int, world: World, out: Step, copy: int, looks: np.ndarray) 
 
 
 @njit(cache=True)
+def gather(position: np.ndarray, x: float, y: float, rng: np.random.Generator) -> None:
+    """Puts these units around one place."""
+    for unit in range(len(position)):
+        position[unit, 0] = x + SPAWN_SPREAD * (2 * rng.random() - 1)
+        position[unit, 1] = y + SPAWN_SPREAD * (2 * rng.random() - 1)
+
+
+@njit(cache=True)
+def surround(inside: np.ndarray, outside: np.ndarray, rng: np.random.Generator) -> None:
+    """One side stands in the middle, and the other in four groups, each somewhere on the way to its corner."""
+    gather(inside, SIDE / 2, SIDE / 2, rng)
+    out_by = rng.random(4) * SIDE / 2
+    for unit in range(len(outside)):
+        group = int(4 * rng.random())
+        x, y = SIDE / 2 + out_by[group] * (group // 2 * 2 - 1), SIDE / 2 + out_by[group] * (group % 2 * 2 - 1)
+        gather(outside[unit : unit + 1], x, y, rng)
+
+
+@njit(cache=True)
+def draw_armies(kind: np.ndarray, position: np.ndarray, rng: np.random.Generator) -> None:
+    """SMACv2: both sides get the same random kinds. They stand as mirror images, or one surrounds the other."""
+    allies, layout = len(kind) // 2, rng.random()
+    for unit in range(allies):
+        kind[unit] = kind[allies + unit] = int(KINDS * rng.random())
+    if layout < 0.25:
+        surround(position[:allies], position[allies:], rng)
+    elif layout < 0.5:
+        surround(position[allies:], position[:allies], rng)
+    else:
+        for unit in range(allies):
+            position[unit, 0], position[unit, 1] = SIDE / 2 * rng.random(), SIDE * rng.random()
+            position[allies + unit, 0], position[allies + unit, 1] = SIDE - position[unit, 0], position[unit, 1]
+
+
+@njit(cache=True)
 def start(c: SMAXSettings, world: World, out: Step, rng: np.random.Generator, copies: np.ndarray) -> None:
     allies, units = out.alive.shape[1], world.kind.shape[1]
     scratch = new_scratch(units)
     for copy in copies:
         kind, position = world.kind[copy], world.position[copy]
+        if c.map[0] == "s":  # smacv2; other names begin with a count
+            draw_armies(kind, position, rng)
+        else:
+            gather(position[:allies], SIDE * 0.25, SIDE * 0.5, rng)
+            gather(position[allies:], SIDE * 0.75, SIDE * 0.5, rng)
         for unit in range(units):
-            position[unit, 0] = SIDE * (0.25 if unit < allies else 0.75) + SPAWN_SPREAD * (2 * rng.random() - 1)
-            position[unit, 1] = SIDE * 0.5 + SPAWN_SPREAD * (2 * rng.random() - 1)
             world.health[copy, unit] = STATS[kind[unit], HEALTH]
             world.cooldown[copy, unit], world.action[copy, unit], scratch.units[unit] = 0.0, STOP, unit
         push_apart(kind, position, scratch.units, units, scratch.shift)

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from numba import njit
 
+from rl_service.contract.entities import Entities
 from rl_service.contract.specs import EnvSpec
 from rl_service.envs.batched import Step
 from rl_service.envs.drawing import BLUE, GREY, draw_discs
@@ -114,7 +115,12 @@ class Spread(Task):
     def describe(self) -> EnvSpec:
         c = self.settings
         action_space = spaces.Box(0, 1, (ACTIONS,)) if c.continuous else spaces.Discrete(ACTIONS)
-        return uniform_spec(agent_names("agent", c.agents), 6 * c.agents, action_space, episode_limit=c.episode_limit)
+        lists, others = [Entities(start=4, count=c.agents, size=2, offset=(0, 1))], c.agents - 1
+        if others:  # teammates, and their silent messages
+            lists.append(Entities(start=lists[-1].stop, count=others, size=2, offset=(0, 1)))
+            lists.append(Entities(start=lists[-1].stop, count=others, size=2, present=0))
+        agents = agent_names("agent", c.agents)
+        return uniform_spec(agents, 6 * c.agents, action_space, episode_limit=c.episode_limit, entities=tuple(lists))
 
     def new_world(self) -> World:
         agents = self.settings.agents

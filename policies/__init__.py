@@ -26,6 +26,8 @@ METHODS = {
     "qtran": "qtran:QTRAN",
     "maac": "maac:MAAC",
     "irat": "irat:IRAT",
+    "pqn": "pqn:PQN",
+    "happo": "happo:HAPPO",
 }
 PAPER_NAMES = {"MRRC-IRR": "mrrc_no_irr", "MRRC-MNR": "mrrc_no_mnr"}  # there, the dash means "without"
 CLASS_NAMES = {reference.partition(":")[2]: name for name, reference in METHODS.items()}

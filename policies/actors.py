@@ -12,7 +12,10 @@ from rl_service.contract.trajectory import Trajectory, as_floats
 from rl_service.helpers.settings import Settings, setting
 from rl_service.policies.inputs import PREVIOUS_REWARD, InputNormaliser
 from rl_service.policies.maths.distributions import as_vector, best_action, policy_over, random_action
-from rl_service.policies.networks.agent import ActorSettings, AgentNetwork, HistorySettings, ObservationEncoder
+from rl_service.policies.networks.agent import ActorSettings, AgentNetwork, HistorySettings, told_apart
+from rl_service.policies.networks.choice import new_encoder
+from rl_service.policies.networks.encoders import Encoded
+from rl_service.policies.networks.entities import EntityEncoder
 from rl_service.policies.networks.layers import MLP
 from rl_service.policies.networks.policy import PolicyNetwork
 from rl_service.policies.networks.recurrent import Carry
@@ -59,7 +62,8 @@ class Actor(nn.Module):
 
     def normalise_inputs(self) -> None:
         """From now on `decide` sees standardised observations, as the losses do."""
-        self.normaliser = InputNormaliser(self.spec, PREVIOUS_REWARD in self.carry_sizes)
+        lists = next((part.lists for part in self.modules() if isinstance(part, EntityEncoder)), ())
+        self.normaliser = InputNormaliser(self.spec, PREVIOUS_REWARD in self.carry_sizes, lists)
 
     def initial_carry(self, copies: int) -> Carry:
         """Every episode starts from zeros."""
@@ -100,12 +104,16 @@ class DeterministicActor(Actor):
 
     def decide(self, observation: Tensor, mask: Tensor, carry: Carry, mode: Mode) -> Decision:
         output, carry = self.network(observation, carry)
-        action = self.greedy(output, mask)
-        if mode is Mode.EXPLORE and self.spec.discrete:
-            action = self.with_random_actions(action, mask)
-        elif mode is Mode.EXPLORE:
-            action = (action + self.exploration * torch.randn_like(action)).clamp(-1, 1) * mask
-        return action, carry, {}
+        greedy = self.greedy(output, mask)
+        if mode is not Mode.EXPLORE:
+            return greedy, carry, {}
+        if self.spec.discrete:
+            return self.with_random_actions(greedy, mask), carry, self.notes(output, greedy)
+        return (greedy + self.exploration * torch.randn_like(greedy)).clamp(-1, 1) * mask, carry, {}
+
+    def notes(self, output: Tensor, greedy: Tensor) -> dict[str, Tensor]:
+        """The extras that go with an exploring choice."""
+        return {}
 
     def greedy(self, output: Tensor, mask: Tensor) -> Tensor:
         return best_action(output, mask, self.spec.actions.branches) if self.spec.discrete else output.tanh() * mask
@@ -122,11 +130,12 @@ class StochasticActor(Actor):
     """Samples its policy, and notes the log-probability of the unclipped action."""
 
     Settings = HistorySettings
+    Network: ClassVar[type[PolicyNetwork]] = PolicyNetwork
     stochastic = True
 
     def __init__(self, spec: TeamSpec, settings: HistorySettings) -> None:
         super().__init__(spec, settings)
-        self.network = PolicyNetwork(spec, settings, "memory")
+        self.network = self.Network(spec, settings, "memory")
         self.carry_sizes = self.network.carry_sizes
 
     def decide(self, observation: Tensor, mask: Tensor, carry: Carry, mode: Mode) -> Decision:
@@ -168,14 +177,15 @@ class SquashedActor(Actor):
 
     def __init__(self, spec: TeamSpec, settings: Any, *context_sizes: int) -> None:
         super().__init__(spec, settings)
-        self.encoder = ObservationEncoder(spec)
-        inputs, outputs = [self.encoder.size, *context_sizes], spec.action_size + spec.actions.dials
-        self.network = MLP(inputs, settings.actor_width, outputs, spec.size, settings.share_weights, settings.depth)
+        self.encoder = encoder = new_encoder(spec, settings)
+        inputs, outputs = [encoder.size, *context_sizes], encoder.head_size(spec.action_size + spec.actions.dials)
+        agents = told_apart(spec, settings, encoder)
+        self.network = MLP(inputs, settings.actor_width, outputs, agents, settings.share_weights, settings.depth)
         self.network.styled(settings)
 
-    def distribution(self, features: Tensor, mask: Tensor, *context: Tensor) -> Any:
-        """The policy before its tanh, from encoded observations."""
-        output, layout = self.network(features, *context), self.spec.actions
+    def distribution(self, encoded: Encoded, mask: Tensor, *context: Tensor) -> Any:
+        """The policy before its tanh."""
+        output, layout = self.encoder.head(self.network(encoded.features, *context), encoded), self.spec.actions
         if not layout.dials:
             return policy_over(layout, output, None, mask)
         centre, scale = output.split([layout.size, layout.dials], -1)

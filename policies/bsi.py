@@ -17,6 +17,7 @@ from rl_service.policies.masac import MASAC, CentralSettings
 from rl_service.policies.maths.distributions import policy_over
 from rl_service.policies.maths.influence import kl_to_mixture, repeated
 from rl_service.policies.networks.agent import ActorSettings
+from rl_service.policies.networks.encoders import Encoded
 from rl_service.policies.networks.recurrent import Carry
 
 
@@ -42,24 +43,24 @@ class InfluenceActor(SquashedActor):
         return [joint(rows.carry["previous_action"])]
 
     def decide(self, observation: Tensor, mask: Tensor, carry: Carry, mode: Mode) -> Decision:
-        features = self.encoder(observation)
-        policy = self.distribution(features, mask, joint(carry["previous_action"]))
-        extras = {"influence": self.influence(features, mask, carry, policy)} if mode is Mode.EXPLORE else {}
+        encoded = self.encoder(observation)
+        policy = self.distribution(encoded, mask, joint(carry["previous_action"]))
+        extras = {"influence": self.influence(encoded, mask, carry, policy)} if mode is Mode.EXPLORE else {}
         mean, scale = policy.statistics()
         carry = {"previous_mean": mean} | ({} if scale is None else {"previous_scale": scale})
         return policy.squash(draw(policy, mode)), carry, extras
 
-    def influence(self, features: Tensor, mask: Tensor, carry: Carry, policy: Any) -> Tensor:
+    def influence(self, encoded: Encoded, mask: Tensor, carry: Carry, policy: Any) -> Tensor:
         """For each i, Σ_j KL(π_j now ‖ its mixture over the actions that i might have taken last step)."""
         n = self.settings.influence_samples
         earlier, mask = {name: repeated(values, n) for name, values in carry.items()}, repeated(mask, n)
         previous = policy_over(self.spec.actions, earlier["previous_mean"], earlier.get("previous_scale"), mask | True)
         alternatives = self.as_vector(previous.squash(previous.sample()))
-        features, influence = repeated(features, n).contiguous(), []
+        encoded, influence = encoded.map(lambda part: repeated(part, n).contiguous()), []
         for speaker in range(self.spec.size):  # one at a time, or memory would grow with the square of the team
             actions = earlier["previous_action"].clone()
             actions[speaker] = alternatives[speaker]
-            shift = kl_to_mixture(policy, self.distribution(features, mask, joint(actions)))
+            shift = kl_to_mixture(policy, self.distribution(encoded, mask, joint(actions)))
             influence.append(shift.sum(0) - shift[speaker])
         return torch.stack(influence).clamp(0, self.settings.r_max)
 
@@ -71,5 +72,5 @@ class BSI(MASAC):
 
     def reward(self, batch: Trajectory) -> Tensor:
         influence = batch.next.extras["influence"]  # an action's influence shows on the next row
-        self.record("influence/reward", influence)
+        self.record("influence/reward", influence, batch.now.acting)
         return batch.now.team_reward + self.settings.influence_weight * influence

@@ -30,11 +30,11 @@ class FactoredCritic(nn.Module):
 
     def __init__(self, spec: TeamSpec, s: FACMACSettings) -> None:
         super().__init__()
-        self.utilities = ActionCritic(spec, spec.observation_size, s, central=False, by_option=s.value_per_action)
+        self.utilities = ActionCritic(spec, s, central=False, by_option=s.value_per_action)
         self.mixer = MonotonicMixer(spec, s)
 
     def forward(self, rows: Trajectory, action: Tensor) -> Tensor:
-        return self.mixer(self.utilities(rows.observation, action), rows.global_state)
+        return self.mixer(self.utilities(rows.observation, action), self.mixer.state(rows))
 
 
 class FACMAC(ActorCritic):

@@ -1,13 +1,15 @@
 """Everything that a team's networks read in the environment's units, and its normalisation."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 from torch import nn
 
+from rl_service.contract.entities import Entities
 from rl_service.contract.specs import TeamSpec
 from rl_service.contract.trajectory import Trajectory
-from rl_service.policies.networks.normaliser import Normaliser
+from rl_service.policies.networks.normaliser import EntityNormaliser, Normaliser
 from rl_service.policies.networks.recurrent import Carry
 
 IMAGES_APART = 8  # rows
@@ -17,10 +19,13 @@ PREVIOUS_REWARD = "previous_reward"  # the one entry of a carry that an actor do
 class InputNormaliser(nn.Module):
     """It is part of the actor, and so is sent to runners, saved and exported with the weights."""
 
-    def __init__(self, spec: TeamSpec, reads_reward: bool) -> None:
+    def __init__(self, spec: TeamSpec, reads_reward: bool, lists: Sequence[Entities]) -> None:
         super().__init__()
-        self.observation = Normaliser(
-            spec.size, spec.observation_size, spec.image_shape[-1] if spec.image_shape else None
+        channels = spec.image_shape[-1] if spec.image_shape else None
+        self.observation = (
+            EntityNormaliser(lists, spec.observation_size)
+            if lists
+            else Normaliser(spec.size, spec.observation_size, channels)
         )
         self.state = Normaliser(1, spec.state_size) if spec.state_size else None
         self.reward = Normaliser(spec.size, 1) if reads_reward else None

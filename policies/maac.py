@@ -15,6 +15,7 @@ from rl_service.policies.maths.distributions import ILLEGAL, pick
 from rl_service.policies.maths.returns import masked_mean
 from rl_service.policies.method import ActorCritic
 from rl_service.policies.networks.agent import HistorySettings
+from rl_service.policies.networks.choice import critic_encoder
 from rl_service.policies.networks.critics import CriticSettings
 from rl_service.policies.networks.layers import MLP
 from rl_service.policies.settings import SaturationSettings, WindowSettings
@@ -38,13 +39,17 @@ class AttentionCritic(nn.Module):
         super().__init__()
         width, agents, self.heads = s.critic_width, spec.size, s.attention_heads
         self.layout = spec.actions
-        self.own = MLP([spec.observation_size], width, width, agents, s.share_weights, depth=0)
-        self.other = MLP([spec.observation_size, spec.action_size], width, width, agents, s.share_weights, depth=0)
+        self.encoder = encoder = critic_encoder(spec, s)
+        self.own = MLP([encoder.size], width, width, agents, s.share_weights, depth=0)
+        self.other = MLP([encoder.size, encoder.action_size], width, width, agents, s.share_weights, depth=0)
         self.query, self.key, self.value = (MLP([width], width, width, depth=0) for _ in range(3))
-        self.output = MLP([width, width], width, spec.action_size, agents, s.share_weights, s.depth - 1).styled(s)
+        outputs = encoder.head_size(spec.action_size)
+        self.output = MLP([width, width], width, outputs, agents, s.share_weights, s.depth - 1).styled(s)
 
     def forward(self, rows: Trajectory, action: Tensor) -> Tensor:
-        own, other = self.own(rows.observation).relu(), self.other(rows.observation, action).relu()
+        encoded = self.encoder(rows.observation)
+        own = self.own(encoded.features).relu()
+        other = self.other(encoded.features, self.encoder.action(action, encoded)).relu()
 
         def by_head(values: Tensor) -> Tensor:  # [N, heads, size, T, B]
             return values.movedim(-1, 1).unflatten(1, (self.heads, -1))
@@ -55,7 +60,7 @@ class AttentionCritic(nn.Module):
         scores = (query[:, None] * key).sum(3) / query.shape[2] ** 0.5
         weights = torch.where(visible, scores, ILLEGAL).softmax(1) * visible
         attended = (weights[:, :, :, None] * value).sum(1).flatten(1, 2).movedim(1, -1)
-        return self.layout.averaging(self.output(own, attended))
+        return self.layout.averaging(self.encoder.head(self.output(own, attended), encoded))
 
 
 class MAAC(ActorCritic):
@@ -75,8 +80,9 @@ class MAAC(ActorCritic):
         with torch.no_grad():
             policy = self.target_policy.distribution(self.target_policy.unroll(batch)[:, 1:], batch.next.action_mask)
             values = self.target_critic(batch.next, self.actor.as_vector(policy.sample()))
-            soft_value = policy.expectation(values) + s.alpha * policy.entropy()
-            target = self.returns(batch, rows.team_reward, soft_value, s.td_lambda)
+            # Paid like a reward, since a λ-return that runs on through a step does not use that step's value.
+            bonus = s.gamma * s.alpha * policy.entropy() * ~rows.terminated
+            target = self.returns(batch, rows.team_reward + bonus, policy.expectation(values), s.td_lambda)
         value = pick(self.critic(rows, self.actor.as_vector(rows.action)), rows.action)
         return self.td_loss(value, target, rows.valid)
 

@@ -41,7 +41,7 @@ class MADDPG(ActorCritic):
     def __init__(self, spec: TeamSpec, settings: MADDPGSettings) -> None:
         super().__init__(spec, settings)
         self.actor = differentiable_actor(spec, settings)
-        self.critic = ActionCritic(spec, spec.observation_size, settings, central=True)
+        self.critic = ActionCritic(spec, settings, central=True)
         self.target_actor, self.target_critic = self.target_of(self.actor), self.target_of(self.critic)
 
     def critic_loss(self, batch: Trajectory) -> Tensor:

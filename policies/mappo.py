@@ -1,7 +1,7 @@
 """Multi-agent proximal policy optimisation (Yu et al., 2022), and its independent form."""
 
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -57,7 +57,9 @@ class MAPPO(ActorCritic):
         return masked_mean(0.5 * (self.critic(rows) - rows.extras["target"]).square(), rows.valid)
 
     def actor_loss(self, rows: Trajectory) -> Tensor:
-        policy = self.actor.network.policy(rows)
+        return self.clipped_loss(self.actor.network.policy(rows), rows)
+
+    def clipped_loss(self, policy: Any, rows: Trajectory) -> Tensor:
         importance = self.importance(policy.log_prob(rows.action), rows)
         entropy = masked_mean(policy.entropy(), rows.acting)
         self.record("actor/entropy", entropy)

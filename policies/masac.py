@@ -53,8 +53,8 @@ class MASAC(Method):
         super().__init__(spec, settings)
         self.actor = self.Actor(spec, settings)
         self.temperature = Temperature(spec.size, settings.alpha)
-        features, heads = spec.observation_size + latent_size, 1 + settings.twin_critics
-        self.critic = ActionCritic(spec, features, settings, self.central, heads, self.central and settings.team_critic)
+        heads, for_team = 1 + settings.twin_critics, self.central and settings.team_critic
+        self.critic = ActionCritic(spec, settings, self.central, heads, for_team, context_size=latent_size)
         self.target_critic = self.target_of(self.critic)
 
     def phases(self) -> list[Phase]:
@@ -65,28 +65,29 @@ class MASAC(Method):
             Phase("actor", self.actor_loss, actor, s.actor_lr),
         ]
 
-    def features(self, rows: Trajectory) -> Tensor:
-        """What the critics see of each agent."""
-        return rows.observation
+    def context(self, rows: Trajectory) -> list[Tensor]:
+        """What the critics see of each agent, beside its observation and its action."""
+        return []
 
     def reward(self, batch: Trajectory) -> Tensor:
         return batch.now.team_reward
 
     def critic_loss(self, batch: Trajectory) -> Tensor:
         """Eq. 2; with latents and an intrinsic reward, Eq. 22. There is no target actor."""
+        rows = batch.now
         with torch.no_grad():
             next_action, log_prob = self.actor.policy(batch.next).squashed_sample()
-            soft_value = self.target_critic(self.features(batch.next), next_action) - self.temperature() * log_prob
-            target = self.returns(batch, self.reward(batch), soft_value)
-        values = torch.stack(self.critic.each(self.features(batch.now), self.actor.as_vector(batch.now.action)))
-        return self.td_loss(values, target, batch.now.valid)
+            next_value = self.target_critic(batch.next.observation, next_action, *self.context(batch.next))
+            target = self.returns(batch, self.reward(batch), next_value - self.temperature() * log_prob)
+        values = self.critic.each(rows.observation, self.actor.as_vector(rows.action), *self.context(rows))
+        return self.td_loss(torch.stack(values), target, rows.valid)
 
     def actor_loss(self, batch: Trajectory) -> Tensor:
         """Eq. 3 and 23. Every agent's action is drawn afresh, and only agent i's carries gradient into Q_i."""
         rows, alpha = batch.now, self.temperature()
         policy = self.actor.policy(rows)
         action, log_prob = policy.squashed_sample()
-        value = self.critic(self.features(rows), action.detach(), own_action=action)
+        value = self.critic(rows.observation, action.detach(), *self.context(rows), own_action=action)
         if self.critic.for_team:  # or each action would get the gradient of all N agents' terms
             value = value.detach().lerp(value, 1 / self.spec.size)
         loss = alpha * log_prob - value

@@ -16,11 +16,13 @@ from rl_service.policies.maths.influence import kl_to_mixture, repeated
 from rl_service.policies.maths.returns import masked_mean
 from rl_service.policies.method import Phase, Sampling
 from rl_service.policies.networks.agent import ActorSettings
+from rl_service.policies.networks.encoders import Encoded
 from rl_service.policies.networks.layers import MLP
 from rl_service.policies.networks.recurrent import Carry, Network
 
 MIN_LATENT_SCALE = 1e-3
 MIN_DECODER_SCALE = 0.05  # without a floor, constant features make the likelihood unbounded
+TINY = 1e-8
 
 
 class LatentActorSettings(ActorSettings):
@@ -39,6 +41,9 @@ class LatentActorSettings(ActorSettings):
 class MASACLVSettings(LatentActorSettings, CentralSettings):
     lambda1: float = setting(1.0, "Weight of the environment's reward (Eq. 22)", ge=0)
     lambda2: float = setting(0.4, "Weight of the intrinsic reward (Eq. 22)", ge=0)
+    relative_intrinsic: bool = setting(
+        False, "Not in the paper: scale the intrinsic reward to the environment's mean size, so that λ₂ is its share"
+    )
     latent_lr: float = setting(5e-3, "The latent model's learning rate", gt=0)
     latent_every: int = setting(4, "Updates of actors and critics for each one of the latent model", ge=1)
     latent_batch_size: int = setting(128, "Sequences in an update of the latent model", ge=1, le=2**20)
@@ -96,17 +101,17 @@ class LatentActor(SquashedActor):
             posterior, memory = self.posterior(observation, carry)
             latent = draw(posterior, mode)
             carry = {"previous_latent": latent, **memory}
-        features = self.encoder(observation)
-        policy, extras = self.distribution(features, mask, latent), {}
+        encoded = self.encoder(observation)
+        policy, extras = self.distribution(encoded, mask, latent), {}
         if mode is Mode.EXPLORE:
-            extras = {"latent": latent, "intrinsic_reward": self.intrinsic_reward(features, mask, posterior, policy)}
+            extras = {"latent": latent, "intrinsic_reward": self.intrinsic_reward(encoded, mask, posterior, policy)}
         return policy.squash(draw(policy, mode)), carry, extras
 
-    def intrinsic_reward(self, features: Tensor, mask: Tensor, posterior: Gaussian, policy: Any) -> Tensor:
+    def intrinsic_reward(self, encoded: Encoded, mask: Tensor, posterior: Gaussian, policy: Any) -> Tensor:
         """Eq. 19–21: the KL from π(· | o, z) to its mixture over posterior draws of z."""
         n = self.settings.latent_samples
         draws = Gaussian(repeated(posterior.mean, n), repeated(posterior.scale, n)).sample()
-        counterfactual = self.distribution(repeated(features, n), repeated(mask, n), draws)
+        counterfactual = self.distribution(encoded.map(lambda part: repeated(part, n)), repeated(mask, n), draws)
         return kl_to_mixture(policy, counterfactual).clamp(0, self.settings.r_max)
 
 
@@ -130,16 +135,19 @@ class MASACLV(MASAC):
         recent = Sampling(s.latent_batch_size, s.latent_window, newest_steps=s.latent_recent_steps)
         return [*super().phases(), Phase("latent", self.latent_loss, model, s.latent_lr, recent, s.latent_every)]
 
-    def features(self, rows: Trajectory) -> Tensor:
+    def context(self, rows: Trajectory) -> list[Tensor]:
         """Each z is the sample that was acted on, so no gradient reaches the latent model from here."""
-        return torch.cat([rows.observation, rows.extras["latent"]], -1)
+        return [rows.extras["latent"]]
 
     def reward(self, batch: Trajectory) -> Tensor:
         """The first two terms of Eq. 22's target."""
-        s, intrinsic = self.settings, batch.now.extras["intrinsic_reward"]
-        self.record("latent/intrinsic_reward", intrinsic)
-        self.record("latent/intrinsic_clip_rate", intrinsic >= s.r_max)
-        return s.lambda1 * batch.now.team_reward + s.lambda2 * intrinsic
+        s, rows, intrinsic = self.settings, batch.now, batch.now.extras["intrinsic_reward"]
+        self.record("latent/intrinsic_reward", intrinsic, rows.acting)
+        self.record("latent/intrinsic_clip_rate", intrinsic >= s.r_max, rows.acting)
+        size = masked_mean(intrinsic, rows.acting) / masked_mean(rows.team_reward.abs(), rows.valid).clamp_min(TINY)
+        weight = s.lambda2 / size.clamp_min(TINY) if s.relative_intrinsic else s.lambda2
+        self.record("latent/intrinsic_share", weight * size)
+        return s.lambda1 * rows.team_reward + weight * intrinsic
 
     def latent_loss(self, batch: Trajectory) -> Tensor:
         """Minus Eq. 7, which is a lower bound: reconstruction of the joint observation, and each agent's KL."""
@@ -149,6 +157,6 @@ class MASACLV(MASAC):
         prior = Gaussian.from_output(self.prior(previous), MIN_LATENT_SCALE)
         decoded = Gaussian.from_output(self.decoder(joint(posterior.sample())), MIN_DECODER_SCALE)
         nll, kl = -decoded.log_prob(joint(rows.observation))[0], posterior.kl(prior).sum(0)
-        self.record("latent/nll", nll)
-        self.record("latent/kl", kl)
+        self.record("latent/nll", nll, rows.valid)
+        self.record("latent/kl", kl, rows.valid)
         return masked_mean(nll + kl, rows.valid)

@@ -1,10 +1,11 @@
 """What an algorithm is: networks, and losses run as ordered phases."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,7 +13,14 @@ from rl_service.contract.specs import TeamSpec
 from rl_service.contract.trajectory import Trajectory
 from rl_service.policies.actors import Actor, ExplorationSettings
 from rl_service.policies.maths.returns import expectile_loss, lambda_returns, masked_mean, ramp
-from rl_service.policies.settings import MethodSettings, OffPolicySettings, OnPolicySettings, Sampling, WindowSettings
+from rl_service.policies.settings import (
+    MethodSettings,
+    OffPolicySettings,
+    OnPolicySettings,
+    Optimiser,
+    Sampling,
+    WindowSettings,
+)
 
 __all__ = ["ActorCritic", "Method", "OffPolicySettings", "OnPolicySettings", "Phase", "Sampling", "WindowSettings"]
 
@@ -27,7 +35,7 @@ class Phase:
     lr: float
     sampling: Sampling | None = None  # its own batch; by default all phases of an update share one
     every: int = 1  # from replay, it runs in one update out of this many
-    optimiser: Literal["adam", "rmsprop"] = "adam"
+    optimiser: Optimiser | None = None  # by default, that of the settings
 
 
 class Record(NamedTuple):
@@ -54,8 +62,7 @@ class Method(nn.Module):
         super().__init__()
         self.spec, self.settings = spec, settings
         self.register_buffer("progress", torch.zeros(()), persistent=False)
-        self._target_parameters: list[Tensor] = []
-        self._source_parameters: list[Tensor] = []
+        self._followers: list[tuple[nn.Module, nn.Module]] = []  # each target, and its source
         self._records: dict[str, Record] = {}
 
     def phases(self) -> list[Phase]:
@@ -64,6 +71,13 @@ class Method(nn.Module):
     def prepare(self, rollout: Trajectory) -> Trajectory:
         """On-policy methods: the rows to train on, with what is worked out once per rollout in their `extras`."""
         return rollout.now
+
+    def passes(self, rows: Trajectory, rng: np.random.Generator) -> Iterator[list[str]]:
+        """On-policy methods: groups of phases, by name, which get their epochs one group after another.
+
+        Between two groups, `rows.extras` may be changed in place. `rng` draws the same on every learner.
+        """
+        yield [phase.name for phase in self.phases()]
 
     def set_clock(self, env_steps: int) -> None:
         s = self.settings
@@ -81,14 +95,23 @@ class Method(nn.Module):
     def target_of[AnyModule: nn.Module](self, module: AnyModule) -> AnyModule:
         """A slowly moving copy. Keep it as an attribute, so that it is checkpointed."""
         target = deepcopy(module).requires_grad_(False)
-        self._target_parameters += target.parameters()
-        self._source_parameters += module.parameters()
+        self._followers.append((target, module))
         return target
 
     @torch.no_grad()
     def move_targets(self) -> None:
-        if self._target_parameters:
-            torch._foreach_lerp_(self._target_parameters, self._source_parameters, self.settings.tau)
+        """Buffers follow too, since weights mean little without the running statistics that they were trained with."""
+        moved, sources = [], []
+        for target, source in self._followers:
+            theirs = dict([*source.named_parameters(), *source.named_buffers()])
+            for name, values in [*target.named_parameters(), *target.named_buffers()]:
+                if values.is_floating_point():
+                    moved.append(values)
+                    sources.append(theirs[name])
+                else:
+                    values.copy_(theirs[name])
+        if moved:
+            torch._foreach_lerp_(moved, sources, self.settings.tau)
 
     def returns(
         self, batch: Trajectory, reward: Tensor, next_value: Tensor, trace: float = 0.0, individual: bool = False

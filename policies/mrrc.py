@@ -18,7 +18,7 @@ from rl_service.policies.actors import ExplorationSettings, PairedActor, Stochas
 from rl_service.policies.maths.distributions import Categorical, as_weights, by_branch, pick, ratio
 from rl_service.policies.maths.returns import clipped_surrogate, masked_mean, ramp
 from rl_service.policies.method import ActorCritic, Phase
-from rl_service.policies.networks.agent import AgentNetwork, HistorySettings
+from rl_service.policies.networks.agent import CRITIC_MEMORY, AgentNetwork, HistorySettings
 from rl_service.policies.networks.critics import CriticSettings
 from rl_service.policies.networks.mixers import HypernetworkSettings
 from rl_service.policies.networks.policy import PolicyNetwork
@@ -129,7 +129,7 @@ class MRRC(MRRCNoIRR):
 
     def __init__(self, spec: TeamSpec, settings: CooperativeSettings) -> None:
         super().__init__(spec, settings)
-        self.individual_critic = AgentNetwork(spec, settings, settings.critic_width, "critic_memory")
+        self.individual_critic = AgentNetwork(spec, settings, settings.critic_width, CRITIC_MEMORY)
         self.target_individual = self.target_of(self.actor.network)
         self.target_individual_critic = self.target_of(self.individual_critic)
 

@@ -9,12 +9,12 @@ every_algorithm:
   default:
     all: {steps: 1_000_000}
     # These tasks keep their values small, and their presets were tuned on them as they are.
-    built_in: &as_they_are {normalise_observations: false, standardise_rewards: false, stagger: false}
+    built_in: &as_they_are {normalise_observations: false, standardise_rewards: false, stagger: false, encoder: flat}
     box_pushing: {steps: 500_000}
     predator_prey: {steps: 400_000}
     spread: {steps: 300_000, gamma: 0.9}
     matrix_game: {steps: 20_000}
-    smax: {steps: 2_000_000}
+    smax: {steps: 2_000_000, encoder: auto}
     smac: {num_envs: 8} # each is a game
     outside: {num_envs: 16}
     outside_batched: {num_envs: 64}
@@ -105,7 +105,7 @@ algorithms:
       spread: &ppo_spread {actor_lr: 9e-3, critic_lr: 3e-3, minibatches: 8}
       smax: {epochs: 2, actor_width: 128, critic_width: 128}
       smac: {rollout_length: 256}
-      outside:
+      outside: &ppo_outside
         {<<: [*steady, *own_networks], rollout_length: 64, gamma: 0.96, gae_lambda: 0.88, actor_lr: 1.1e-3,
          epochs: 6, entropy_weight: 0.04, final_entropy: 0, previous_action: true}
       outside_many: *one_network
@@ -121,6 +121,24 @@ algorithms:
   ippo:
     default: &ippo {<<: *ppo, spread: {<<: *ppo_spread, gae_lambda: 0.55}}
     paper: *ppo_paper
+  happo:
+    default: {<<: *ppo, outside_many: {}}
+    paper: # that of its StarCraft runs
+      all: {num_envs: 20, rollout_length: 160, epochs: 5, minibatches: 1, actor_lr: 5e-4, critic_lr: 5e-4, gamma: 0.95,
+            previous_action: false}
+  pqn:
+    default:
+      all: {num_envs: 128, rollout_length: 32, epochs: 3, minibatches: 6, optimiser: muon, lr: 4e-3, final_lr: 0.03,
+            grad_clip: 1, td_lambda: 0.7, exploration_end: 0.01, previous_action: false}
+      matrix_game: {rollout_length: 4, exploration_steps: 20_000}
+      smax: {steps: 4_000_000, exploration_steps: 200_000, standardise_rewards: true}
+      outside: {<<: *own_networks, rollout_length: 32, minibatches: 4, gamma: 0.95, previous_action: true}
+      outside_many: *one_network
+      outside_large: {rollout_length: 16, epochs: 2}
+    paper: # JaxMARL's for SMAX, but with LayerNorm, and with no earlier rollouts kept
+      all: {steps: 10_000_000, num_envs: 128, rollout_length: 128, epochs: 4, minibatches: 16, lr: 2.5e-4, final_lr: 0.01,
+            grad_clip: 1, actor_width: 512, recurrent: true, exploration_end: 0.01, exploration_steps: 1_000_000,
+            previous_action: false}
 
   # The MRRC paper's methods.
   irat:

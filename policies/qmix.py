@@ -1,6 +1,6 @@
 """Value decomposition: VDN (Sunehag et al., 2018) and QMIX (Rashid et al., 2018)."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +18,6 @@ from rl_service.policies.networks.mixers import MixerSettings, MonotonicMixer, S
 
 class QLearningSettings(ExplorationSettings, HistorySettings, WindowSettings):
     lr: float = setting(1e-3, "Learning rate", gt=0)
-    optimiser: Literal["adam", "rmsprop"] = setting("adam", "The papers used RMSprop")
 
 
 class QMIXSettings(MixerSettings, QLearningSettings):
@@ -34,24 +33,23 @@ class VDN(Method):
     def __init__(self, spec: TeamSpec, settings: Any) -> None:
         super().__init__(spec, settings)
         self.actor = DeterministicActor(spec, settings)
-        self.mixer = self.new_mixer()
+        self.mixer: Any = self.new_mixer()
         self.target_actor, self.target_mixer = self.target_of(self.actor), self.target_of(self.mixer)
 
     def new_mixer(self) -> nn.Module:
         return SumMixer()
 
     def phases(self) -> list[Phase]:
-        s = self.settings
-        return [Phase("critic", self.critic_loss, [self.actor, self.mixer], s.lr, optimiser=s.optimiser)]
+        return [Phase("critic", self.critic_loss, [self.actor, self.mixer], self.settings.lr)]
 
     def critic_loss(self, batch: Trajectory) -> Tensor:
         """Double Q-learning: the online network chooses the next actions, and the target network values them."""
-        utilities, state = self.actor.utilities(batch), batch.global_state
+        utilities = self.actor.utilities(batch)
         with torch.no_grad():
             best = pick(self.target_actor.utilities(batch), self.actor.greedy(utilities, batch.action_mask))
-            next_value = self.target_mixer(best[:, 1:], state[:, 1:])
+            next_value = self.target_mixer(best[:, 1:], self.target_mixer.state(batch.next))
             target = self.returns(batch, batch.now.team_reward, next_value, self.settings.td_lambda)
-        value = self.mixer(pick(utilities, batch.action)[:, :-1], state[:, :-1])
+        value = self.mixer(pick(utilities, batch.action)[:, :-1], self.mixer.state(batch.now))
         return self.td_loss(value, target, batch.now.valid)
 
 

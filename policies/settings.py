@@ -8,11 +8,16 @@ from pydantic import model_validator
 from rl_service.helpers.settings import Settings, setting
 from rl_service.policies.networks.layers import NetworkSettings
 
+Optimiser = Literal["adam", "rmsprop", "muon"]
+MEMORY_WINDOW = 16  # the most steps that a recurrent network is trained through, by default
+
 
 class MethodSettings(NetworkSettings):
     gamma: float = setting(0.99, "Discount", ge=0, le=1)
     num_envs: int = setting(64, "Copies of the environment, over all runners together", ge=1, le=65536)
     rollout_length: int = setting(8, "Steps that each copy takes between rounds of learning", ge=1, le=65536)
+    optimiser: Optimiser = setting("adam", "muon takes orthogonal steps in each weight matrix, and Adam's elsewhere")
+    flat_critics: bool = setting(False, "Critics read observations flat, whatever the encoder")
     grad_clip: float = setting(10.0, "Largest gradient norm in a phase", gt=0)
     final_lr: float = setting(0.1, "Share of each learning rate that is left at the end of schedule_steps", gt=0, le=1)
     shaping: float = setting(0.0, "Weight of the agents' summed individual rewards, added to the team's in training")
@@ -30,10 +35,13 @@ class MethodSettings(NetworkSettings):
 class OnPolicySettings(MethodSettings):
     epochs: int = setting(4, "Passes over each rollout", ge=1)
     minibatches: int = setting(4, "Updates in each pass", ge=1)
-    window: int = setting(1, "Steps in each training sequence; raise it for recurrent networks", ge=1)
+    window: int = setting(1, "Steps in each training sequence; by default up to 16 if networks are recurrent", ge=1)
 
     @model_validator(mode="after")
     def _windows_fit(self) -> Self:
+        if getattr(self, "recurrent", False) and "window" not in self.model_fields_set:
+            longest = min(MEMORY_WINDOW, self.num_envs * self.rollout_length // self.minibatches)
+            vars(self)["window"] = next((n for n in range(longest, 0, -1) if not self.rollout_length % n), 1)
         if self.rollout_length % self.window:
             raise ValueError(f"window ({self.window}) should divide rollout_length ({self.rollout_length})")
         if not self.smallest_batch:

@@ -33,7 +33,7 @@ def test_actions_sum_to_one(algorithm):
     assert actor(*inputs)[0].sum().item() == pytest.approx(1, abs=0.12)
 
 
-@pytest.mark.parametrize(("algorithm", "paid"), [("qmix", 8), ("vdn", 7)])
+@pytest.mark.parametrize(("algorithm", "paid"), [("qmix", 8), ("vdn", 7), ("pqn", 7)])
 def test_two_step_game(algorithm, paid):
     settings = quick(algorithm, **UNIFORM_PLAY, gamma=0.99, td_lambda=0, previous_action=False, steps_per_update=16)
     trained = train(algorithm, "matrix_game", 8000, env_config={"two_step": True}, training=settings)
@@ -59,6 +59,35 @@ def test_qtran_solves_its_game_with_default_settings():
     while built.env_steps < built.plan.steps:
         built.training_step()
     assert built.evaluate()["return_mean"] == 8
+
+
+def test_qtran_recovers_its_papers_table_of_joint_values():
+    """Table 1 of Son et al.: the joint Q is the payoff, and the utilities with V touch it at the best action only."""
+    settings = quick("qtran", **UNIFORM_PLAY, **RAW, steps_per_update=4, lr=0.01, window=1, batch_size=128)
+    trained = train("qtran", "matrix_game", 4000, env_config={"payoff": PENALTY_GAME}, training=settings)
+    method, rows = trained.get_module().method, trained.rounds.sample.fragments["team"]
+    errors = []
+    method.td_loss = lambda value, target, mask: errors.append(value[mask] - target[mask]) or 0
+    assert method.loss(rows) < 0.05  # the constraints alone
+    assert errors[0].abs().max() < 0.5 and trained.evaluate()["return_mean"] == 8
+
+
+@pytest.mark.parametrize(("algorithm", "paid"), [("happo", 2), ("mappo", -1)])
+def test_improving_one_agent_at_a_time_avoids_the_joint_loss(algorithm, paid):
+    """While both mostly play 0, each does best to play 1; if both then do, the return falls from 0.75 to −1."""
+    one_round = {"num_envs": 512, "rollout_length": 8, "epochs": 60, "minibatches": 1, "clip": 100, "actor_lr": 0.02}
+    settings = quick(algorithm, **one_round, entropy_weight=0, share_weights=False, final_lr=1)
+    built = build(algorithm, "matrix_game", env_config={"payoff": [[0, 2], [2, -1]]}, training=settings)
+    for name, weights in built.get_module().actor.named_parameters():
+        if "rest.1" in name:
+            weights.data[...] = torch.tensor([[0.7], [0.3]]).log() if "bias" in name else 0
+    built.training_step()
+    assert built.evaluate()["return_mean"] == paid
+
+
+def test_happo_lets_agents_that_see_the_same_act_differently():
+    trained = train("happo", "matrix_game", 2000, env_config={"payoff": [[0, 1], [1, 0]]}, training=quick("happo"))
+    assert trained.evaluate()["return_mean"] == 1
 
 
 def test_optimism_frees_vdn_from_the_penalty_game():
@@ -124,12 +153,14 @@ def test_shaping_adds_the_individual_rewards_in_training_only():
         ("mrrc", {"whole_episodes": True}),
         ("qmix", {"window": 4, "burn_in": 2}),
         ("qmix", {"whole_episodes": True}),
-        ("mappo", {"window": 4}),
+        ("mappo", {"window": None}),
+        ("pqn", {"window": None}),
     ],
 )
 def test_recurrent_networks_remember(algorithm, replay):
     def learned(recurrent, steps):
         settings = quick(algorithm, recurrent=recurrent, gamma=0.9, critic_lr=0.01, **replay)
+        settings = {key: value for key, value in settings.items() if value is not None}  # None asks for the default
         trained = train(algorithm, "toys:Recall", steps, env_config={"actions": 2, "steps": 3}, training=settings)
         return trained.evaluate(episodes=200)["return_mean"]
 

@@ -235,3 +235,52 @@ def test_a_team_critic_gives_each_actor_the_gradient_that_its_own_copy_of_the_cr
     torch.testing.assert_close(*losses, rtol=1e-4, atol=1e-5)
     gradients = [torch.autograd.grad(loss, list(method.actor.network.parameters())) for loss in losses]
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-5)
+
+
+def test_maac_pays_the_entropy_of_every_step_that_a_return_runs_through():
+    """With no reward and Q = 0, the Monte Carlo return is the discounted sum of α H over the steps that follow."""
+    method, batch = trained_method("maac", "discrete", 3, td_lambda=1, alpha=0.5)
+    batch.team_reward.zero_(), batch.terminated.zero_(), batch.valid.fill_(True)
+    method.target_critic.forward = lambda rows, action: torch.zeros_like(action)
+    method.td_loss = lambda value, target, mask: target
+    entropy = method.target_policy.policy(batch).entropy()
+    expected = 0.5 * sum(0.9**step * entropy[:, step] for step in (1, 2, 3))
+    torch.testing.assert_close(method.critic_loss(batch)[:, 0], expected)
+
+
+def test_a_relative_intrinsic_reward_is_lambda2_times_the_size_of_the_environments():
+    method, batch = trained_method("masac_lv", "continuous", 1, relative_intrinsic=True, lambda2=0.4)
+    rows = batch.now
+    added = (method.reward(batch) - rows.team_reward)[rows.acting].mean().item()
+    assert added == pytest.approx(0.4 * rows.team_reward[rows.valid].abs().mean().item(), rel=1e-3)
+    assert method.take_records()["latent/intrinsic_share"].mean() == pytest.approx(0.4)
+
+
+def test_targets_follow_buffers_too():
+    method, _ = trained_method("vdn", "discrete", 1)
+    source = torch.nn.BatchNorm1d(1)
+    target = method.target_of(source)
+    source.running_mean += 1
+    source.num_batches_tracked += 7
+    method.move_targets()
+    assert (target.running_mean.item(), target.num_batches_tracked.item()) == pytest.approx((0.05, 7))
+
+
+def test_pqn_targets_are_lambda_returns_on_the_living_agents_best_values():
+    settings = quick("pqn", gamma=0.9, td_lambda=0.7, rollout_length=12, num_envs=8, lr=1e-12)
+    built = train("pqn", steps=100, training=settings, **task("discrete"))
+    (rollout,), method = built.rounds.sample.fragments.values(), built.get_module().method
+    rollout.terminated[3, ::2] = True
+    values = method.actor.network.unroll(rollout).masked_fill(~rollout.action_mask, -1e9).amax(-1)
+
+    def target(t, b):
+        follow = sum(values[agent, t + 1, b].item() for agent in range(4) if rollout.alive[agent, t + 1, b])
+        if t + 1 < 12 and rollout.valid[t + 1, b]:
+            follow = 0.3 * follow + 0.7 * target(t + 1, b)
+        return rollout.team_reward[t, b].item() + 0.9 * follow * (not rollout.terminated[t, b])
+
+    valid = rollout.now.valid
+    with torch.no_grad():
+        ours = method.prepare(rollout).extras["target"][0][valid]
+    assert not valid.all()
+    assert ours.tolist() == pytest.approx([target(t, b) for t, b in valid.nonzero().tolist()], abs=1e-4)

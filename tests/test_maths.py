@@ -16,6 +16,7 @@ from rl_service.policies.maths.returns import expectile_loss, lambda_returns, ma
 from rl_service.policies.method import Phase
 from rl_service.policies.networks.layers import MLP
 from rl_service.policies.networks.recurrent import GRU
+from rl_service.policies.settings import MethodSettings
 from rl_service.training.optimiser import PhaseOptimiser
 
 seeds = st.integers(0, 10_000)
@@ -166,7 +167,7 @@ def test_gru_is_torchs_and_resets_where_episodes_start(weight_sets):
 @pytest.mark.parametrize("name", ["adam", "rmsprop"])
 def test_optimiser_follows_the_update_rule(name):
     layer = nn.Linear(3, 1)
-    optimiser = PhaseOptimiser(Phase("test", None, [layer], 0.1, optimiser=name), grad_clip=2.0)
+    optimiser = PhaseOptimiser(Phase("test", None, [layer], 0.1, optimiser=name), MethodSettings(grad_clip=2), set())
     expected, mean, square = optimiser.flat.numpy().astype(float), 0, 0
     for step in range(1, 5):
         gradient = np.array([1.0, -2.0, 0.5, 1.0]) * step / 2
@@ -179,3 +180,32 @@ def test_optimiser_follows_the_update_rule(name):
             square = 0.99 * square + 0.01 * gradient**2
             expected -= 0.1 * gradient / (np.sqrt(square) + 1e-5)
     assert [*layer.weight[0].tolist(), layer.bias.item()] == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(6, 4), (4, 6)])
+def test_muon_follows_torchs(shape):
+    torch.manual_seed(0)
+    layer, wanted = nn.Module(), torch.randn(shape)
+    layer.bias, layer.weight = nn.Parameter(torch.zeros(2)), nn.Parameter(torch.zeros(1, *shape))
+    theirs = nn.Parameter(torch.zeros(shape))
+    reference = torch.optim.Muon([theirs], 0.1, weight_decay=0, momentum=0.9, adjust_lr_fn="match_rms_adamw")
+    ours = PhaseOptimiser(Phase("test", None, [layer], 0.1), MethodSettings(optimiser="muon", grad_clip=100), set())
+    for _ in range(4):
+        ours.step((layer.weight - wanted).square().sum() + layer.bias.sum())
+        reference.zero_grad()
+        (theirs - wanted).square().sum().backward()
+        reference.step()
+    torch.testing.assert_close(layer.weight[0], theirs, atol=0.01, rtol=0)  # torch's iterates in bfloat16
+    assert layer.bias.tolist() == pytest.approx([-0.4] * 2)  # Adam's steps
+    before = ours.flat.clone()
+    assert ours.step(layer.weight.sum() * torch.inf) and ours.flat.equal(before)
+
+
+def test_a_module_in_two_phases_takes_the_steps_of_both():
+    shared, owned = nn.Linear(1, 1, bias=False), set()
+    first = shared.weight.item()
+    phases = [PhaseOptimiser(Phase(name, None, [shared, shared], lr), MethodSettings(), owned) for name, lr in
+              (("a", 0.1), ("b", 0.01))]  # fmt: skip
+    for optimiser in phases * 3:
+        optimiser.step(shared.weight.sum())
+    assert shared.weight.item() == pytest.approx(first - 0.33)

@@ -19,6 +19,8 @@ SIZES = {  # allies, enemies
     "5m_vs_6m": (5, 6),
     "3s5z_vs_3s6z": (8, 9),
     "27m_vs_30m": (27, 30),
+    "6h_vs_8z": (6, 8),
+    "smacv2_10_units": (10, 10),
 }
 STALKER, ZEALOT, ENEMY_STALKER, ENEMY_ZEALOT = 0, 2, 5, 7  # units of 2s3z
 
@@ -162,3 +164,14 @@ def test_pettingzoo_accepts(name):
 def test_the_living_are_drawn_in_their_colours():
     frame = battle({STALKER: (8, 24), ENEMY_ZEALOT: (24, 8)}).render()
     assert [frame[at, at].tolist() for at in (100, 200, 300)] == [[0, 114, 178], [255, 255, 255], [213, 94, 0]]
+
+
+def test_smacv2_draws_equal_armies_that_face_or_surround_each_other():
+    env = EnvMaker("smax", {"map": "smacv2_5_units"})(2000, 0)
+    env.reset()
+    (kinds, enemy_kinds), (allies, enemies) = np.split(env.world.kind, 2, 1), np.split(env.world.position, 2, 1)
+    assert (kinds == enemy_kinds).all()
+    assert np.bincount(kinds.ravel()) / kinds.size == pytest.approx([1 / 6] * 6, abs=0.02)
+    mirrored = np.abs(enemies * [-1, 1] + [32, 0] - allies).max((1, 2)) < 1e-6
+    in_the_middle = [(np.abs(side - 16).max((1, 2)) < 3).mean() for side in (allies, enemies)]
+    assert [mirrored.mean(), *in_the_middle] == pytest.approx([0.5, 0.25, 0.25], abs=0.04)

@@ -50,7 +50,7 @@ def test_episodes_of_many_lengths_learn_the_same_however_few_tapes_are_kept(monk
         return built.get_weights(), len(updates_of(built))
 
     with_many, tapes = weights()
-    monkeypatch.setattr(trainer, "UPDATES_KEPT", 1)
+    monkeypatch.setattr(trainer, "UPDATES_KEPT", -1)  # with two for its one phase, that leaves one
     assert tapes > 1
     np.testing.assert_equal(weights(), (with_many, 1))
 

@@ -3,7 +3,7 @@
 import numpy as np
 from gymnasium import spaces
 
-from rl_service.contract.specs import EnvSpec
+from rl_service.contract.specs import Entities, EnvSpec
 from rl_service.envs import BatchedEnv
 
 
@@ -81,6 +81,42 @@ class Recall(Toy):
         self.out.action_mask[copies, :, 1] = remaining == 1
         right = (actions == (self.sign[copies] > 0)) * (remaining == 0)
         return right.mean(1), right
+
+
+class Market(Toy):
+    """Each agent sees up to `stalls` offers, in thousands, and is paid for taking the best; absent ones show junk.
+
+    Action 0 takes none. With continuous actions, it is paid for saying whether there is an offer above 5,000.
+    """
+
+    def __init__(self, copies, seed, actions=True, stalls=4):
+        names, space = ["agent_0", "agent_1"], spaces.Discrete(1 + stalls) if actions else spaces.Box(-1, 1, (1,))
+        offers = Entities(start=1, count=stalls, size=2, present=1, first_action=1 if actions else None)
+        seen = dict.fromkeys(names, spaces.Box(0, 1e4, (offers.stop,)))
+        BatchedEnv.__init__(self, EnvSpec(seen, dict.fromkeys(names, space), 1, entities=(offers,)), copies, seed)
+        self.terminates, self.stalls = True, stalls
+
+    def start(self, copies):
+        shape = len(copies), 2, self.stalls
+        price, present = 2000 + 6000 * (self.rng.random(shape) < 0.23), self.rng.random(shape) < 0.7
+        self.out.observation[copies, :, 1:] = np.stack([price, present], -1).reshape(len(copies), 2, -1)
+
+    def pay(self, copies, actions):
+        seen = self.out.observation[copies]
+        good = seen[..., 1::2] * seen[..., 2::2] > 5000
+        if self.spec.everyone.discrete:
+            right = np.take_along_axis(np.dstack([~good.any(-1), good]), actions[..., None], -1)[..., 0]
+        else:
+            right = (1 + actions * (2 * good.any(-1) - 1)) / 2
+        return right.mean(1), right
+
+
+class NarrowRidge(Toy):
+    """The continuous game of Peng et al. (2021): any move from the origin costs, unless both agents make the same."""
+
+    def pay(self, copies, actions):
+        on_ridge = (actions > 0).all(1) & (np.abs(actions[:, 0] - actions[:, 1]) < 0.01)
+        return -0.1 * (actions**2).sum(1) + on_ridge * (0.1 + actions.sum(1)), 0
 
 
 class Poisoned(Signal):

@@ -39,7 +39,7 @@ def describe(env: Any, imported_before: set[str], version: int) -> Description:
         {str(agent): env.observation_space(agent) for agent in env.possible_agents},  # ids need not be text
         {str(agent): env.action_space(agent) for agent in env.possible_agents},
         state_space,
-        {key: metadata[key] for key in ("name", "teams", INDEPENDENT) if key in metadata},
+        {key: metadata[key] for key in ("name", "teams", "entities", INDEPENDENT) if key in metadata},
         module,
         [name for name, loaded in sys.modules.items() if name not in imported_before and hasattr(loaded, "__file__")],
         getattr(env, "takes_turns", False),

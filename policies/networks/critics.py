@@ -10,6 +10,9 @@ from rl_service.contract.specs import TeamSpec
 from rl_service.contract.trajectory import Trajectory, joint, own_first
 from rl_service.helpers.settings import Settings, setting
 from rl_service.policies.maths.returns import masked_mean
+from rl_service.policies.networks.agent import told_apart
+from rl_service.policies.networks.choice import StateEncoder, critic_encoder
+from rl_service.policies.networks.encoders import Encoded
 from rl_service.policies.networks.layers import MLP
 
 
@@ -20,7 +23,7 @@ class CriticSettings(Settings):
 
 
 class ActionCritic(nn.Module):
-    """Q_i for each agent: of everyone's features and actions if `central`, else of its own.
+    """Q_i for each agent: of everyone's observation, context and action if `central`, else of its own.
 
     With several `heads` it gives their minimum; `each` gives them all. `for_team`, it is one Q, [1, T, B], for all.
     `by_option`, an agent's own choices select among outputs instead of being inputs, so their gradient is exact.
@@ -31,38 +34,47 @@ class ActionCritic(nn.Module):
     def __init__(
         self,
         spec: TeamSpec,
-        features: int,
         s: Any,
         central: bool,
         heads: int = 1,
         for_team: bool = False,
         by_option: bool = True,
+        context_size: int = 0,
     ) -> None:
         super().__init__()
         self.layout, self.options = spec.actions, spec.actions.choices * by_option
         self.central, self.for_team = central, for_team and not self.options
         self.register_buffer("is_input", (torch.arange(spec.action_size) >= self.options).float(), persistent=False)
-        seen, owners = spec.size if central else 1, 1 if self.for_team else spec.size
-        sizes = [seen * features, seen * spec.action_size], s.critic_width, 1 + self.options
+        self.encoder = encoder = critic_encoder(spec, s)
+        seen, owners = spec.size if central else 1, 1 if self.for_team else told_apart(spec, s, encoder)
+        inputs = [seen * (encoder.size + context_size), seen * encoder.action_size]
+        sizes = inputs, s.critic_width, 1 + (self.options and encoder.head_size(self.options))
         self.heads = nn.ModuleList(MLP(*sizes, owners, s.share_weights, s.depth).styled(s) for _ in range(heads))
 
-    def each(self, features: Tensor, action: Tensor, own_action: Tensor | None = None) -> list[Tensor]:
+    def each(
+        self, observation: Tensor, action: Tensor, *context: Tensor, own_action: Tensor | None = None
+    ) -> list[Tensor]:
         """[N, T, B] per head. In agent i's value, `own_action[i]` takes the place of `action[i]`."""
-        taken = action if own_action is None else own_action
-        seen = taken * self.is_input if self.options else taken
+        encoded, taken = self.encoder(observation), action if own_action is None else own_action
+        features = torch.cat([encoded.features, *context], -1) if context else encoded.features
+        seen = self.encoder.action(taken * self.is_input if self.options else taken, encoded)
         if self.for_team:
             features, seen = joint(features), joint(seen)
         elif self.central:
-            features, seen = own_first(features), torch.cat([seen, own_first(action)[..., action.shape[-1] :]], -1)
-        return [self._value(head(features, seen), taken) for head in self.heads]
+            others = own_first(self.encoder.action(action, encoded))[..., seen.shape[-1] :]
+            features, seen = own_first(features), torch.cat([seen, others], -1)
+        return [self._value(head(features, seen), taken, encoded) for head in self.heads]
 
-    def _value(self, output: Tensor, taken: Tensor) -> Tensor:
+    def _value(self, output: Tensor, taken: Tensor, encoded: Encoded) -> Tensor:
         if not self.options:
             return output.squeeze(-1)
-        return output[..., 0] + self.layout.averaging((output[..., 1:] * taken[..., : self.options]).sum(-1))
+        by_option = self.encoder.head(output[..., 1:], encoded)
+        return output[..., 0] + self.layout.averaging((by_option * taken[..., : self.options]).sum(-1))
 
-    def forward(self, features: Tensor, action: Tensor, own_action: Tensor | None = None) -> Tensor:
-        return reduce(torch.minimum, self.each(features, action, own_action))
+    def forward(
+        self, observation: Tensor, action: Tensor, *context: Tensor, own_action: Tensor | None = None
+    ) -> Tensor:
+        return reduce(torch.minimum, self.each(observation, action, *context, own_action=own_action))
 
 
 class ValueCritic(nn.Module):
@@ -74,13 +86,15 @@ class ValueCritic(nn.Module):
     def __init__(self, spec: TeamSpec, s: Any, central: bool) -> None:
         super().__init__()
         self.central = central
-        inputs, agents = (spec.global_state_size, 1) if central else (spec.observation_size, spec.size)
-        self.network = MLP([inputs], s.critic_width, 1, agents, s.share_weights, s.depth).styled(s)
+        self.encoder: Any = (StateEncoder if central else critic_encoder)(spec, s)
+        agents = 1 if central else told_apart(spec, s, self.encoder)
+        self.network = MLP([self.encoder.size], s.critic_width, 1, agents, s.share_weights, s.depth).styled(s)
         self.register_buffer("moments", torch.zeros(3, dtype=torch.float64))  # decayed sums of 1, G and G²
 
     def forward(self, rows: Trajectory) -> Tensor:
         """[1 or N, T, B], standardised."""
-        return self.network(rows.global_state if self.central else rows.observation).squeeze(-1)
+        features = self.encoder(rows) if self.central else self.encoder(rows.observation).features
+        return self.network(features).squeeze(-1)
 
     def value(self, rows: Trajectory) -> Tensor:
         """The same in units of reward."""

@@ -8,17 +8,35 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
+from pydantic import field_validator
 from torch import Tensor, nn
 
+from rl_service.contract.entities import MAX_LISTS, Entities
+from rl_service.helpers.names import match_name
 from rl_service.helpers.settings import Settings, setting
 
 RELU_GAIN, OUTPUT_GAIN = 2**0.5, 0.01  # of orthogonal weights
+ENCODERS = ("auto", "flat", "entities", "image")
 
 
 class NetworkSettings(Settings):
     depth: int = setting(2, "Hidden layers of actors and critics", ge=1, le=64)
     layer_norm: bool = setting(False, "Normalise each hidden layer, which keeps values from diverging")
     orthogonal_init: bool = setting(False, "Start from orthogonal weights, and from outputs near zero")
+    encoder: str = setting(
+        "auto", "flat, entities, image or your own module:Class; auto follows what the task declares"
+    )
+    entities: tuple[Entities, ...] = setting(
+        (), "Lists of like things in an observation, in place of those that the task declares", max_length=MAX_LISTS
+    )
+    entity_width: int = setting(16, "Features that the entity encoder makes of each thing", ge=1, le=4096)
+
+    @field_validator("encoder")
+    @classmethod
+    def _is_an_encoder(cls, name: str) -> str:
+        if ":" not in name and not match_name(name, ENCODERS):
+            raise ValueError(f"should be {', '.join(ENCODERS)} or module:Class")
+        return match_name(name, ENCODERS) or name
 
 
 def uniform(*shape: int, fan_in: int) -> nn.Parameter:
@@ -104,10 +122,23 @@ class MLP(nn.Module):
         last.bias += amount
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        activations = self.first.forward(*map(columns, inputs))
-        for layer in self.rest:
-            activations = layer.forward((_layer_norm(activations) if self.layer_norm else activations).relu_())
-        return rows_like(activations, inputs[0])
+        return rows_like(self._through([self.first, *self.rest], inputs), inputs[0])
+
+    def hidden(self, *inputs: Tensor) -> Tensor:
+        """The last hidden layer, from which `output` goes on."""
+        return rows_like(self._activated(self._through([self.first, *self.rest][:-1], inputs)), inputs[0])
+
+    def output(self, hidden: Tensor) -> Tensor:
+        return rows_like(self._through([self.rest[-1]], [hidden]), hidden)
+
+    def _through(self, layers: Sequence[Any], inputs: Sequence[Tensor]) -> Tensor:
+        activations: Tensor = layers[0].forward(*map(columns, inputs))
+        for layer in layers[1:]:
+            activations = layer.forward(self._activated(activations))
+        return activations
+
+    def _activated(self, activations: Tensor) -> Tensor:
+        return (_layer_norm(activations) if self.layer_norm else activations).relu_()
 
 
 def _layer_norm(activations: Tensor) -> Tensor:

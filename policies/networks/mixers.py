@@ -1,10 +1,15 @@
-"""Mixers: from each agent's utility [N, T, B] and the state [1, T, B, S] to the team's value [T, B]."""
+"""Mixers: from each agent's utility [N, T, B] and the state to the team's value [T, B].
+
+Each one's `state(rows)` gives the state, [1, T, B, S], as it reads it.
+"""
 
 from torch import Tensor, nn
 from torch.nn.functional import elu
 
 from rl_service.contract.specs import TeamSpec
+from rl_service.contract.trajectory import Trajectory
 from rl_service.helpers.settings import setting
+from rl_service.policies.networks.choice import StateEncoder
 from rl_service.policies.networks.layers import MLP, NetworkSettings
 
 
@@ -19,6 +24,9 @@ class MixerSettings(HypernetworkSettings):
 class SumMixer(nn.Module):
     """VDN's."""
 
+    def state(self, rows: Trajectory) -> Tensor:
+        return rows.state[None]
+
     def forward(self, utility: Tensor, state: Tensor) -> Tensor:
         return utility.sum(0)
 
@@ -28,7 +36,8 @@ class MonotonicMixer(nn.Module):
 
     def __init__(self, spec: TeamSpec, settings: MixerSettings) -> None:
         super().__init__()
-        state, hyper, width = [spec.global_state_size], settings.hypernetwork_width, settings.mixer_width
+        self.state = StateEncoder(spec, settings)
+        state, hyper, width = [self.state.size], settings.hypernetwork_width, settings.mixer_width
         self.first_weight = MLP(state, hyper, spec.size * width, depth=1).styled(settings)
         self.first_bias = MLP(state, hyper, width, depth=0).styled(settings)
         self.second_weight = MLP(state, hyper, width, depth=1).styled(settings)
@@ -51,8 +60,9 @@ class LinearMixer(nn.Module):
 
     def __init__(self, spec: TeamSpec, settings: HypernetworkSettings) -> None:
         super().__init__()
-        self.weight = MLP([spec.global_state_size], settings.hypernetwork_width, spec.size, depth=1).styled(settings)
-        self.bias = MLP([spec.global_state_size], settings.hypernetwork_width, 1, depth=1).styled(settings)
+        self.state = StateEncoder(spec, settings)
+        self.weight = MLP([self.state.size], settings.hypernetwork_width, spec.size, depth=1).styled(settings)
+        self.bias = MLP([self.state.size], settings.hypernetwork_width, 1, depth=1).styled(settings)
         if settings.orthogonal_init:
             self.weight.shift_output(1)
 

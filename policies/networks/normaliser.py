@@ -1,7 +1,11 @@
 """Running statistics, so that networks see values near ±1 whatever units an environment uses."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
+
+from rl_service.contract.entities import Entities
 
 LIMIT = 5.0  # standard deviations; a rare one-hot would lie hundreds out
 RESOLUTION = 1e-6  # a spread below this share of the mean is float32's rounding
@@ -33,7 +37,7 @@ class Normaliser(nn.Module):
         count, mean, squares = self.moments
         pixels = values.shape[-1] // mean.shape[-1]
         rows = values.double().reshape(len(mean), -1, mean.shape[-1])
-        weights = counted.double().flatten(1).repeat_interleave(pixels, 1)[:, None]
+        weights = counted.double().reshape(len(mean), -1).repeat_interleave(pixels, 1)[:, None]
         added = weights.sum(2)
         added_mean = weights.bmm(rows)[:, 0] / added.clamp_min(1)
         gap, share = added_mean - mean, added / (count + added).clamp_min(1)
@@ -44,3 +48,30 @@ class Normaliser(nn.Module):
         varied = spread > (RESOLUTION * mean.abs()).clamp_min(torch.finfo(torch.float32).tiny)
         self.shift.copy_(mean.repeat(1, pixels))  # in place: tapes read them
         self.gain.copy_(torch.where(varied, 1 / spread, 0).repeat(1, pixels))
+
+
+class EntityNormaliser(Normaliser):
+    """All agents share their statistics, and so do the things of a list, among which only those present count.
+
+    Features whose zero means something, a thing's presence and its offset, are scaled but not shifted.
+    """
+
+    def __init__(self, lists: Sequence[Entities], features: int) -> None:
+        super().__init__(1, features)
+        self.lists = lists
+        self.of_lists = nn.ModuleList(Normaliser(1, things.size) for things in lists)
+
+    def observe(self, values: Tensor, counted: Tensor) -> None:
+        super().observe(values, counted)  # for the agent's own columns
+        for things, shared in zip(self.lists, self.of_lists, strict=True):
+            assert isinstance(shared, Normaliser)
+            each = values[..., things.start : things.stop].unflatten(-1, (things.count, things.size))
+            present = torch.ones_like(each[..., 0]) if things.present is None else each[..., things.present]
+            shared.observe(each, counted[..., None] & (present != 0))
+            count, mean, squares = shared.moments[:, 0]
+            mean_square = squares / count.clamp_min(1) + mean.square()
+            for kept in (list(things.offset), [] if things.present is None else [things.present]):
+                size = mean_square[kept].mean().sqrt()  # one for all the axes, or distances would be skewed
+                shared.shift[0, kept], shared.gain[0, kept] = 0, torch.where(size > 0, 1 / size, 1).float()
+            self.shift[:, things.start : things.stop] = shared.shift.repeat(1, things.count)
+            self.gain[:, things.start : things.stop] = shared.gain.repeat(1, things.count)

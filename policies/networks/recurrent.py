@@ -1,6 +1,6 @@
 """A network that may have a memory."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -91,10 +91,19 @@ class Network(nn.Module):
         """
         if not self.memory:
             return self.body(*inputs)
-        state, outputs = rows.carry[self.memory][:, 0] if self.memory in rows.carry else None, []
+        return torch.cat([self.head(states).movedim(-1, 1) for states in self._spans(inputs, rows)], 2).movedim(1, -1)
+
+    def hidden(self, inputs: Sequence[Tensor], rows: Trajectory) -> Tensor:
+        """As `unroll`, but only as far as the last hidden layer, from which `output` goes on."""
+        return torch.cat([*self._spans(inputs, rows)], 1) if self.memory else self.body.hidden(*inputs)
+
+    def output(self, hidden: Tensor) -> Tensor:
+        return self.head(hidden) if self.memory else self.body.output(hidden)
+
+    def _spans(self, inputs: Sequence[Tensor], rows: Trajectory) -> Iterator[Tensor]:
+        state = rows.carry[self.memory][:, 0] if self.memory in rows.carry else None
         for starts, *parts in zip(rows.starts.split(SPAN), *(values.split(SPAN, 1) for values in inputs), strict=True):
             features = self.body(*parts).relu()
             states = self.gru(features, torch.zeros_like(features[:, 0]) if state is None else state, starts)
             state = states[:, -1]
-            outputs.append(self.head(states).movedim(-1, 1))
-        return torch.cat(outputs, 2).movedim(1, -1)
+            yield states

@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 from rl_service.contract.specs import TeamSpec
 from rl_service.contract.trajectory import Trajectory, own_first
-from rl_service.policies.networks.agent import AgentNetwork
+from rl_service.policies.networks.agent import CRITIC_MEMORY, AgentNetwork
+from rl_service.policies.networks.choice import StateEncoder, critic_encoder
 from rl_service.policies.networks.layers import MLP
 from rl_service.policies.networks.mixers import LinearMixer
 
@@ -28,11 +29,11 @@ class MixedCritic(nn.Module):
 
     def __init__(self, spec: TeamSpec, settings: Any) -> None:
         super().__init__()
-        self.utilities = AgentNetwork(spec, settings, settings.critic_width, "critic_memory")
+        self.utilities = AgentNetwork(spec, settings, settings.critic_width, CRITIC_MEMORY)
         self.mixer, self.layout = LinearMixer(spec, settings), spec.actions
 
     def forward(self, rows: Trajectory, choice: Tensor) -> TeamValues:
-        weight, bias = self.mixer(rows.global_state)
+        weight, bias = self.mixer(self.mixer.state(rows))
         return TeamValues(self.layout.averaging(self.utilities.unroll(rows)) * weight[..., None], bias)
 
 
@@ -41,11 +42,14 @@ class CounterfactualCritic(nn.Module):
 
     def __init__(self, spec: TeamSpec, settings: Any) -> None:
         super().__init__()
-        inputs = [spec.global_state_size, spec.observation_size, (spec.size - 1) * spec.action_size]
-        self.network = MLP(inputs, settings.critic_width, spec.action_size, spec.size, True, settings.depth)
-        self.network.styled(settings)
+        self.state, self.encoder = StateEncoder(spec, settings), critic_encoder(spec, settings)
+        inputs = [self.state.size, self.encoder.size, (spec.size - 1) * self.encoder.action_size]
+        outputs = self.encoder.head_size(spec.action_size)
+        self.network = MLP(inputs, settings.critic_width, outputs, spec.size, True, settings.depth).styled(settings)
         self.layout = spec.actions
 
     def forward(self, rows: Trajectory, choice: Tensor) -> TeamValues:
-        others = own_first(choice)[..., choice.shape[-1] :]
-        return TeamValues(self.layout.averaging(self.network(rows.global_state, rows.observation, others)), None)
+        encoded = self.encoder(rows.observation)
+        others = own_first(self.encoder.action(choice, encoded))[..., self.encoder.action_size :]
+        output = self.network(self.state(rows), encoded.features, others)
+        return TeamValues(self.layout.averaging(self.encoder.head(output, encoded)), None)

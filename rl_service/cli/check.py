@@ -61,6 +61,9 @@ def _description(stage: Stage) -> Iterator[tuple[str, str]]:
     if spec.reward_note:
         yield "Rewards", spec.reward_note
     yield "State", f"{spec.state_size} values" if spec.state_size else "none; critics read the joint observation"
+    for things in spec.entities:
+        aimed = "" if things.first_action is None else f", targeted from action {things.first_action}"
+        yield "Entities", f"{things.count} of {things.size} features, from column {things.start}{aimed}"
     yield "Algorithms", ", ".join(fitting_algorithms(spec.everyone))
 
 

@@ -8,6 +8,8 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import iterate
 
+from rl_service.contract.entities import Entities
+
 MIN_IMAGE_SIDE = 16  # smaller grids lose more to strided convolutions than they gain
 MAX_IMAGE_SIDE = 64  # larger frames are shrunk
 LISTED_ITEMS = 16  # of a Sequence
@@ -18,6 +20,7 @@ class Reader:
 
     size: int
     image_shape: tuple[int, int, int] | None = None
+    entities: tuple[Entities, ...] = ()
     has_bytes = False
 
     def __call__(self, value: Any) -> np.ndarray:
@@ -128,7 +131,10 @@ class PartsReader(Reader):
 
     def __init__(self, parts: Mapping[Any, spaces.Space], crop: bool) -> None:
         self.parts = {key: reader_for(part, crop) for key, part in parts.items()}
-        self.size = sum(part.size for part in self.parts.values())
+        self.size = 0
+        for part in self.parts.values():
+            self.entities += tuple(each.model_copy(update={"start": self.size + each.start}) for each in part.entities)
+            self.size += part.size
         if len(self.parts) == 1:
             (only,) = self.parts.values()
             self.image_shape, self.has_bytes = only.image_shape, only.has_bytes
@@ -154,7 +160,10 @@ class SequenceReader(Reader):
 
     def __init__(self, space: spaces.Sequence) -> None:
         self.space, self.read = space, reader_for(space.feature_space)
-        self.size = 1 + 3 * self.read.size + LISTED_ITEMS * (1 + self.read.size)
+        self.entities = (
+            Entities(start=1 + 3 * self.read.size, count=LISTED_ITEMS, size=1 + self.read.size, present=0),
+        )
+        self.size = self.entities[0].stop
 
     def __call__(self, value: Any) -> np.ndarray:
         flat = np.zeros(self.size, np.float32)

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.spaces import Space
 
 from rl_service.contract.actions import MAX_JOINT, Layout
+from rl_service.contract.entities import Entities
 from rl_service.contract.spaces import AgentCodec
 from rl_service.helpers.errors import InputError, suggestion
 
@@ -22,6 +23,7 @@ class TeamSpec:
     state_size: int = 0  # 0: the task has no state, and the joint observation stands in
     turns: bool = False  # an agent that is absent may only be waiting for its turn
     in_bytes: frozenset[str] = frozenset()  # which of `observation` and `state` are images that travel as bytes
+    entities: tuple[Entities, ...] = ()  # in every agent's observation
 
     @cached_property
     def agents(self) -> tuple[str, ...]:
@@ -105,6 +107,7 @@ class EnvSpec:
     joint_up_to: int = MAX_JOINT  # see `ActionCodec`
     turns: bool = False  # as in `TeamSpec`
     in_bytes: frozenset[str] = frozenset()
+    entities: tuple[Entities, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.teams:
@@ -117,7 +120,7 @@ class EnvSpec:
             agent: AgentCodec(agent, space, self.action_spaces[agent], self.crop, self.joint_up_to)
             for agent, space in self.observation_spaces.items()
         }
-        return TeamSpec(codecs, self.state_size, self.turns, self.in_bytes)
+        return TeamSpec(codecs, self.state_size, self.turns, self.in_bytes, self.entities)
 
     def team(self, agents: Sequence[str]) -> TeamSpec:
         return replace(self.everyone, codecs={agent: self.everyone.codecs[agent] for agent in agents})

@@ -56,6 +56,10 @@ class Trajectory:
         """[N, T, B]: the steps that an agent's policy is trained on."""
         return self.alive & self.valid
 
+    def of_agent(self, agent: int) -> Self:
+        """With an agent axis of one."""
+        return self.map(lambda values, time: values[agent, None] if time and len(values) > 1 else values)
+
     def in_floats(self) -> Self:
         """Images travel and are stored as bytes."""
         if torch.uint8 not in (self.observation.dtype, self.state.dtype):

@@ -12,6 +12,7 @@ from rl_service.jobs.presets import preset_settings
 from rl_service.jobs.schema import Evaluation, Job, TeamJob
 from rl_service.jobs.stage import algorithm_of, saved_actor, scripted_actors, set_stage, task_fingerprint
 from rl_service.policies import METHODS, method_class, method_name
+from rl_service.policies.networks.choice import encoder_name
 from rl_service.policies.settings import OffPolicySettings
 from rl_service.saved.policy import load_policy
 from rl_service.training.plan import Learning, Plan
@@ -114,6 +115,8 @@ def _learning(
         usual = kind.Settings.parse(preset, section)
         preset |= {"num_envs": 1, "rollout_length": usual.num_envs * usual.rollout_length}
     learning = Learning(team, algorithm, kind, kind.Settings.parse(preset | defaults | given | shared, section))
+    if encoder_name(team.spec, learning.settings) != "flat":
+        learning.build(0)  # which refuses an encoder that does not fit
     if job.preset == "default" and "replay_size" not in given:
         size = learning.replay_bytes(stage.spec.compact)
         if size > (most := IMAGE_REPLAY_BYTES if team.spec.in_bytes else DEFAULT_REPLAY_BYTES):

@@ -16,8 +16,13 @@ IMPLIED_TRAINING = {
     "depth": 2,
     "layer_norm": False,
     "orthogonal_init": False,
+    "optimiser": "adam",
+    "entities": [],
+    "entity_width": 16,
 }
 IMPLIED_BY_ALGORITHM: dict[str, dict[str, Any]] = {
+    "qtran": {"shared_features": False},
+    "masac_lv": {"relative_intrinsic": False},
     "facmac": {"value_per_action": False},
     **{name: {"final_entropy": 1.0} for name in ("mappo", "ippo", "irat")},
     **{name: {"final_entropy": 1.0, "advantage_floor": 0.01} for name in ("mrrc", "mrrc_no_irr", "mrrc_no_mnr")},
@@ -29,14 +34,17 @@ def upgraded_job(job: dict[str, Any]) -> dict[str, Any]:
     if "team_mean_over" in job or "training" not in job:
         return job
     built_in = isinstance(job["env"], str) and job["env"] in TASKS
-    teams = {name: _with_implied(team) for name, team in job.get("teams", {}).items() if team.get("algorithm")}
+    teams = {
+        name: _with_implied(team, built_in) for name, team in job.get("teams", {}).items() if team.get("algorithm")
+    }
     implied = {"team_mean_over": "possible", "adapter": 2} if built_in else {"team_mean_over": "present", "adapter": 1}
-    return merged(_with_implied(job), {"teams": teams, "joint_actions": 4096, **implied})
+    return merged(_with_implied(job, built_in), {"teams": teams, "joint_actions": 4096, **implied})
 
 
-def _with_implied(learner: Mapping[str, Any]) -> dict[str, Any]:
+def _with_implied(learner: Mapping[str, Any], built_in: bool) -> dict[str, Any]:
     training = learner.get("training", {})
     implied = IMPLIED_TRAINING | {"reward_scale": "step" if training.get("standardise_rewards") else "return"}
+    implied |= {"encoder": "flat" if built_in else "auto", "flat_critics": not built_in}  # only actors read images
     implied |= IMPLIED_BY_ALGORITHM.get(learner["algorithm"], {})
     return {**learner, "training": dict(sorted((implied | training).items()))}
 

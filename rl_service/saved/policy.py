@@ -1,6 +1,7 @@
 """Saved policies: one safetensors file, which loads with neither Ray, MLflow nor pickle."""
 
 import json
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ import safetensors.numpy
 import torch
 
 from rl_service.contract.actions import MAX_JOINT
+from rl_service.contract.entities import parse_entities
 from rl_service.contract.spaces import AgentCodec, space_from_json, space_to_json
 from rl_service.contract.specs import TeamReward, TeamSpec
 from rl_service.helpers.errors import InputError, suggestion
@@ -105,7 +107,7 @@ class Policy:
 def load_policy(path: str | Path, best: bool = False, imports: bool = False) -> Policy:
     """A policy file, or a run directory's final policy; with `best`, the one that did best in periodic evaluation.
 
-    With `imports`, a directory may name the module of a user's own actor, as its job names its environment's.
+    With `imports`, a directory may name the modules of a user's actor and encoder, as its job names its environment's.
     """
     path = Path(path).expanduser()
     imports &= path.is_dir()
@@ -152,6 +154,7 @@ def _describe(actor: Actor) -> dict[str, Any]:
         "crop": any(codec.crop for codec in actor.spec.codecs.values()),
         "joint": [agent for agent, codec in actor.spec.codecs.items() if codec.actions.is_joint],
         "turns": actor.spec.turns,
+        "entities": [things.model_dump() for things in actor.spec.entities],
         **describe_team(actor.spec),
     }
 
@@ -179,7 +182,11 @@ def _rebuild(description: dict[str, Any], algorithm: str, imports: bool) -> Acto
         agent: AgentCodec(agent, space_from_json(seen), space_from_json(done), crop, MAX_JOINT * (agent in joint))
         for agent, (seen, done) in description["agents"].items()
     }
-    spec = TeamSpec(codecs, description["state_size"], description.get("turns", False))
+    entities = parse_entities(description.get("entities", []), "the policy's entities")
+    spec = TeamSpec(codecs, description["state_size"], description.get("turns", False), entities=entities)
+    home, own, name = description["settings"].get("encoder", "").partition(":")
+    if own and not imports and not (home in sys.modules and name in vars(sys.modules[home])):
+        raise InputError(f"this policy's encoder is a {name}: import {home} first, or give a command its run")
     with TorchRandomness(0).active():  # leaves the caller's random state alone
         actor = kind(spec, kind.Settings(**description["settings"]))
     if description.get("normalised"):  # never in format 1

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -55,6 +56,7 @@ class ReplayBatches(Batches):
 @dataclass
 class RolloutBatches(Batches):
     diagnostics: Diagnostics
+    seed: int  # the same on every learner
     rollout: Trajectory | None = None
     rows: Trajectory | None = None  # what the method prepared from it
 
@@ -66,9 +68,11 @@ class RolloutBatches(Batches):
         assert self.rows
         windows = torch.arange(self.rows.valid.numel()).view(-1, s.window, copies).transpose(0, 1).flatten(1)
         part = windows[:, self.share.rank :: self.share.learners]
-        for _ in range(s.epochs):
-            for indices in part.index_select(1, torch.randperm(part.shape[1])).tensor_split(s.minibatches, 1):
-                yield self.optimisers, {None: indices}
+        for names in self.method.passes(self.rows, np.random.default_rng([self.seed, updates])):
+            due = [optimiser for optimiser in self.optimisers if optimiser.phase.name in names]
+            for _ in range(s.epochs):
+                for indices in part.index_select(1, torch.randperm(part.shape[1])).tensor_split(s.minibatches, 1):
+                    yield due, {None: indices}
 
     def at(self, indices: Tensor, sampling: Sampling | None) -> Trajectory:
         assert self.rows

@@ -1,12 +1,16 @@
 """One phase's optimiser. Its parameters share one flat buffer, so a step costs a few calls whatever their number."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from rl_service.policies.method import Phase
+from rl_service.policies.method import Method, Phase
+from rl_service.policies.settings import MethodSettings
+
+Average = Callable[[Tensor], None]
+MOMENTUM = 0.9
 
 
 class Share(NamedTuple):
@@ -14,17 +18,36 @@ class Share(NamedTuple):
 
     rank: int = 0
     learners: int = 1
-    average: Callable[[Tensor], None] | None = None
+    average: Average | None = None
+
+
+def optimisers_of(method: Method, average: Average | None) -> list[PhaseOptimiser]:
+    owned: set[Tensor] = set()
+    return [PhaseOptimiser(phase, method.settings, owned, average) for phase in method.phases()]
 
 
 class PhaseOptimiser:
     """torch's optimiser classes cost several times as much a step, and 1.5 s of imports."""
 
-    def __init__(self, phase: Phase, grad_clip: float, average: Callable[[Tensor], None] | None = None) -> None:
-        self.phase, self.grad_clip, self.average = phase, grad_clip, average
-        self.parameters = [parameter for module in phase.trains for parameter in module.parameters()]
+    def __init__(self, phase: Phase, s: MethodSettings, owned: set[Tensor], average: Average | None = None) -> None:
+        """A parameter lives in the buffer of the first phase that trains it, and so joins `owned`. Others borrow it."""
+        self.phase, self.grad_clip, self.average, self.kind = (
+            phase,
+            s.grad_clip,
+            average,
+            phase.optimiser or s.optimiser,
+        )
+        trained = dict.fromkeys(part for module in phase.trains for part in module.parameters() if part.requires_grad)
+        self.matrices = [part for part in trained if self.kind == "muon" and part.ndim == 3 and min(part.shape[1:]) > 1]
+        self.parameters = list(dict.fromkeys(self.matrices) | trained)
         self.flat = torch.nn.utils.parameters_to_vector(self.parameters).detach()
-        torch.nn.utils.vector_to_parameters(self.flat, self.parameters)  # they become views of `flat`
+        self.borrowed = []
+        for parameter, view in zip(self.parameters, _shaped_like(self.flat, self.parameters), strict=True):
+            if parameter in owned:
+                self.borrowed.append((parameter.detach(), view))
+            else:
+                parameter.data = view
+        owned.update(self.parameters)
         self.state = {
             "mean": torch.zeros_like(self.flat),
             "square": torch.zeros_like(self.flat),
@@ -41,15 +64,54 @@ class PhaseOptimiser:
         norm = self.gradient_norm = torch.linalg.vector_norm(gradient)
         broken = ((norm + loss.detach()) * 0).nan_to_num(1.0)
         excess = (norm / self.grad_clip).clamp_min(1)
-        mean, square, steps = self.state.values()
-        steps += 1
-        if self.phase.optimiser == "adam":
-            torch._fused_adam_(
-                [self.flat], [gradient], [mean], [square], [], [steps], lr=self.lr, beta1=0.9, beta2=0.999, eps=1e-8,
-                weight_decay=0.0, amsgrad=False, maximize=False, grad_scale=excess, found_inf=broken,
-            )  # fmt: skip
-        else:  # RMSprop
-            gradient = (gradient / excess * (1 - broken)).nan_to_num()
-            square.lerp_(gradient.square(), 0.01)
-            self.flat -= self.lr * gradient / (square.sqrt() + 1e-5)
+        for parameter, view in self.borrowed:
+            view.copy_(parameter)
+        self.state["steps"] += 1
+        if self.kind == "rmsprop":
+            self._rmsprop(_clipped(gradient, excess, broken))
+        else:
+            split = sum(matrix.numel() for matrix in self.matrices)
+            if split:
+                self._muon(_clipped(gradient[:split], excess, broken), self.lr * (1 - broken))
+            self._adam(gradient[split:], slice(split, None), excess, broken)
+        for parameter, view in self.borrowed:
+            parameter.copy_(view)
         return broken
+
+    def _adam(self, gradient: Tensor, part: slice, excess: Tensor, broken: Tensor) -> None:
+        mean, square, steps = self.state.values()
+        torch._fused_adam_(
+            [self.flat[part]], [gradient], [mean[part]], [square[part]], [], [steps], lr=self.lr, beta1=MOMENTUM,
+            beta2=0.999, eps=1e-8, weight_decay=0.0, amsgrad=False, maximize=False, grad_scale=excess, found_inf=broken,
+        )  # fmt: skip
+
+    def _rmsprop(self, gradient: Tensor) -> None:
+        square = self.state["square"].lerp_(gradient.square(), 0.01)
+        self.flat -= self.lr * gradient / (square.sqrt() + 1e-5)
+
+    def _muon(self, gradient: Tensor, lr: Tensor) -> None:
+        """Nesterov's momentum, made orthogonal (Jordan et al., 2024), and scaled to the usual size of Adam's step."""
+        mean = self.state["mean"][: len(gradient)].lerp_(gradient, 1 - MOMENTUM)
+        directions = _shaped_like(gradient.lerp(mean, MOMENTUM), self.matrices)
+        steps = [(orthogonalised(each) * (0.2 * max(each.shape[1:]) ** 0.5)).reshape(-1) for each in directions]
+        self.flat[: len(gradient)].sub_(lr * torch.cat(steps))
+
+
+def orthogonalised(matrices: Tensor) -> Tensor:
+    """[sets, rows, columns] with every singular value that matters moved near 1, by Newton–Schulz iteration."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalised(matrices.mT).mT
+    result = matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-20)
+    for _ in range(5):
+        gram = result.bmm(result.mT)
+        result = (2.0315 * gram.bmm(gram)).add(gram, alpha=-4.775).bmm(result).add(result, alpha=3.4445)
+    return result
+
+
+def _clipped(gradient: Tensor, excess: Tensor, broken: Tensor) -> Tensor:
+    return (gradient / excess * (1 - broken)).nan_to_num()
+
+
+def _shaped_like(flat: Tensor, parts: Sequence[Tensor]) -> list[Tensor]:
+    pieces = flat.split([part.numel() for part in parts])
+    return [piece.view(part.shape) for piece, part in zip(pieces, parts, strict=True)]

@@ -13,7 +13,7 @@ from rl_service.helpers.errors import InputError, TrainingError
 from rl_service.policies.maths.returns import ramp
 from rl_service.policies.method import Method, OffPolicySettings
 from rl_service.training.batches import ReplayBatches, RolloutBatches
-from rl_service.training.optimiser import PhaseOptimiser, Share
+from rl_service.training.optimiser import PhaseOptimiser, Share, optimisers_of
 from rl_service.training.randomness import CPU, TorchRandomness
 from rl_service.training.replay import Replay
 from rl_service.training.rewards import RewardUnits
@@ -23,7 +23,7 @@ from rl_service.training.tape.cuda import CudaTape
 from rl_service.training.update import Diagnostics, Indices, Update
 from rl_service.training.weights import to_arrays, to_tensors
 
-UPDATES_KEPT = 6  # each for one set of phases and of batch shapes, with buffers of its own
+UPDATES_KEPT = 2  # and two a phase; each for one set of phases and of batch shapes, with buffers of its own
 DIAGNOSTICS_EVERY = 23  # updates; a prime, so that it keeps in step with no epoch or phase
 
 
@@ -42,7 +42,7 @@ class Trainer:
         if isinstance(s, OffPolicySettings):
             self.replay = Replay(example_fragment(method.actor), s.replay_size, s.num_envs, compact, device)
         self.method, self.device, self.share = method.to(device), device, share
-        self.optimisers = [PhaseOptimiser(phase, s.grad_clip, self.share.average) for phase in method.phases()]
+        self.optimisers = optimisers_of(method, share.average)
         self.randomness = TorchRandomness(seed, device)
         self.updates = 0
         self.rewards, self.normaliser = RewardUnits(s, method.spec.size, device), method.actor.normaliser
@@ -50,7 +50,8 @@ class Trainer:
         method.set_clock(0)
         self._new_tape = partial(Tape if device == CPU else CudaTape, method, tapes and share.learners == 1)
         parts = self.method, self.optimisers, share, self._in_standard_units, self._new_tape()
-        self.batches = ReplayBatches(*parts, self.replay) if self.replay else RolloutBatches(*parts, self.diagnostics)
+        on_policy = self.diagnostics, int(seed.generate_state(1)[0])
+        self.batches = ReplayBatches(*parts, self.replay) if self.replay else RolloutBatches(*parts, *on_policy)
         self._taped = self.batches.tape.enabled
         self._updates: dict[tuple[Any, ...], Update] = {}  # the most recently used last
 
@@ -92,7 +93,7 @@ class Trainer:
     def _update(self, optimisers: Sequence[PhaseOptimiser], indices: Indices) -> None:
         key = (*optimisers, *(rows.shape for rows in indices.values() if self._taped))
         update = self._updates.pop(key, None) or Update(self.method, optimisers, self._new_tape())
-        if len(self._updates) == UPDATES_KEPT:
+        if len(self._updates) == UPDATES_KEPT + 2 * len(self.optimisers):
             del self._updates[next(iter(self._updates))]
         self._updates[key] = update
         records = update(indices, self.batches.at)

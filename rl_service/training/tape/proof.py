@@ -19,6 +19,7 @@ PROVED_FILES = {
     "actors",
     "bsi",
     "facmac",
+    "happo",
     "irat",
     "maac",
     "maddpg",
@@ -26,6 +27,7 @@ PROVED_FILES = {
     "masac",
     "masac_lv",
     "mrrc",
+    "pqn",
     "qmix",
     "qtran",
 }

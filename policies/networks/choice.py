@@ -1,0 +1,49 @@
+"""Which encoder a network gets, and how critics read the state."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from rl_service.contract.entities import Entities
+from rl_service.contract.specs import TeamSpec
+from rl_service.contract.trajectory import Trajectory, joint
+from rl_service.policies.networks.encoders import Encoder, ImageEncoder, OwnEncoder
+from rl_service.policies.networks.entities import EntityEncoder
+from rl_service.policies.networks.layers import NetworkSettings
+
+
+def entities_of(spec: TeamSpec, s: NetworkSettings) -> tuple[Entities, ...]:
+    return s.entities or spec.entities
+
+
+def encoder_name(spec: TeamSpec, s: NetworkSettings) -> str:
+    if s.encoder != "auto":
+        return s.encoder
+    return "entities" if entities_of(spec, s) else "image" if spec.image_shape else "flat"
+
+
+def new_encoder(spec: TeamSpec, s: NetworkSettings) -> Encoder:
+    match encoder_name(spec, s):
+        case "flat":
+            return Encoder(spec)
+        case "image":
+            return ImageEncoder(spec)
+        case "entities":
+            return EntityEncoder(spec, entities_of(spec, s), s.entity_width)
+    return OwnEncoder(spec, s.encoder)
+
+
+def critic_encoder(spec: TeamSpec, s: Any) -> Encoder:
+    return Encoder(spec) if s.flat_critics else new_encoder(spec, s)
+
+
+class StateEncoder(nn.Module):
+    """[1, T, B, size]: the task's state as it is; where it has none, every agent's encoded observation."""
+
+    def __init__(self, spec: TeamSpec, s: Any) -> None:
+        super().__init__()
+        self.encoder = None if spec.state_size else critic_encoder(spec, s)
+        self.size = spec.size * self.encoder.size if self.encoder else spec.state_size
+
+    def forward(self, rows: Trajectory) -> Tensor:
+        return joint(self.encoder(rows.observation).features) if self.encoder else rows.global_state
