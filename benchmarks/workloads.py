@@ -52,6 +52,7 @@ class Training:
 
 
 COMMON = {"actor_width": 64, "share_weights": True, "gamma": 0.99, "shaping": 0, "final_lr": 1}
+COMMON |= {"encoder": "flat", "optimiser": "adam"}
 COMMON |= dict.fromkeys(
     ["normalise_observations", "standardise_rewards", "stagger", "layer_norm", "orthogonal_init"], False
 )
@@ -67,7 +68,7 @@ PPO = COMMON | {
 }  # fmt: skip
 QMIX = REPLAY | {
     "recurrent": True, "previous_action": False, "mixer_width": 32, "hypernetwork_width": 64, "batch_size": 32,
-    "burn_in": 0, "td_lambda": 0, "optimiser": "adam", "tau": 1, "exploration_start": 1, "exploration_end": 0.05,
+    "burn_in": 0, "td_lambda": 0, "tau": 1, "exploration_start": 1, "exploration_end": 0.05,
 }  # fmt: skip
 QMIX_SMAX = QMIX | {
     "num_envs": 16, "rollout_length": 128, "steps_per_update": 256, "whole_episodes": False, "window": 128,

@@ -2,8 +2,9 @@
 # winning: `all` tasks; `discrete` or `continuous` actions; `built_in` and one task by name, or else `outside`, with
 # `outside_many` for a team of more than four, `outside_long` where a random episode outlasts 200 steps,
 # `outside_large` where it sees images or over 16,384 values, and `outside_batched` where copies are cheap, as in VMAS.
-# `smac` also gets the `smax` layer. docs/papers.md says where each `paper` value comes from, and
-# docs/performance.md and docs/suite.md how the `default` ones were tuned.
+# `smac` also gets the `smax` layer; over it lie `smax_many` for more than 6 agents, and `smax_large` for more than 16.
+# docs/papers.md says where each `paper` value comes from; docs/performance.md, docs/starcraft.md and docs/suite.md
+# say how the `default` ones were tuned.
 
 every_algorithm:
   default:
@@ -14,7 +15,7 @@ every_algorithm:
     predator_prey: {steps: 400_000}
     spread: {steps: 300_000, gamma: 0.9}
     matrix_game: {steps: 20_000}
-    smax: {steps: 2_000_000, encoder: auto}
+    smax: {steps: 2_000_000, encoder: auto, optimiser: muon, layer_norm: true, orthogonal_init: true, standardise_rewards: true}
     smac: {num_envs: 8} # each is a game
     outside: {num_envs: 16}
     outside_batched: {num_envs: 64}
@@ -40,6 +41,7 @@ algorithms:
         twin_critics: false
         target_entropy: 0.1
       spread: &sac_spread {steps_per_update: 64, actor_lr: 1.3e-3, critic_lr: 5.5e-3, tau: 0.02}
+      smax: &sac_smax {gamma: 0.99, steps_per_update: 128, batch_size: 256, alpha: 0.002, target_entropy: -2, twin_critics: false}
       outside: &sac_outside
         <<: &isac_outside {<<: &own_networks {share_weights: false}, steps_per_update: 32, alpha: 0.01, actor_lr: 2.4e-3,
                            critic_lr: 2.8e-3, tau: 0.065, target_entropy: -1.1}
@@ -57,6 +59,7 @@ algorithms:
       all: *sac_all
       box_pushing: *sac_box
       spread: {<<: *sac_spread, actor_lr: 8e-3, critic_lr: 3.5e-3}
+      smax: *sac_smax
       outside: *isac_outside
       outside_many: *one_network
       outside_large: *small_batches
@@ -66,6 +69,7 @@ algorithms:
       all: {<<: *sac_all, influence_samples: 8}
       box_pushing: *sac_box
       spread: *sac_spread
+      smax: {<<: *sac_smax, influence_weight: 0.002}
       outside: {<<: *sac_outside, influence_weight: 0.002}
       outside_many: *one_network
       outside_large: *small_batches
@@ -76,6 +80,7 @@ algorithms:
       all: {<<: *sac_all, latent_size: 4, latent_lr: 1e-3, latent_samples: 8, latent_recent_steps: 16_000}
       box_pushing: {<<: *sac_box, r_max: 2, latent_lr: 3e-4, latent_every: 16}
       spread: *sac_spread
+      smax: {<<: *sac_smax, lambda2: 0.002, latent_every: 16}
       outside: {<<: *sac_outside, lambda2: 0.002, latent_every: 16}
       outside_many: *one_network
       outside_large: *small_batches
@@ -89,6 +94,7 @@ algorithms:
       all: {<<: *sac_all, steps_per_update: 128, batch_size: 64, window: 4, previous_action: false, exploration_end: 0.2}
       box_pushing: {<<: *box, batch_size: 128, window: 1, exploration_end: 0.4, output_penalty: 0.1}
       spread: {actor_lr: 9e-3, tau: 0.025}
+      smax: {gamma: 0.99, steps_per_update: 256, window: 8, exploration_steps: 100_000, exploration_end: 0.01}
       outside: &ddpg_outside
         {<<: &steady {layer_norm: true, orthogonal_init: true}, share_weights: false, steps_per_update: 64, gamma: 0.95,
          actor_lr: 1e-3, critic_lr: 3e-3, tau: 0.05, output_penalty: 1e-4}
@@ -103,9 +109,9 @@ algorithms:
       box_pushing: {gamma: 0.95, critic_lr: 4e-3, minibatches: 8}
       predator_prey: {gamma: 0.95}
       spread: &ppo_spread {actor_lr: 9e-3, critic_lr: 3e-3, minibatches: 8}
-      smax: {epochs: 2, actor_width: 128, critic_width: 128}
+      smax: {epochs: 2, actor_lr: 4e-3, critic_lr: 4e-3, final_entropy: 0.1}
       smac: {rollout_length: 256}
-      outside: &ppo_outside
+      outside:
         {<<: [*steady, *own_networks], rollout_length: 64, gamma: 0.96, gae_lambda: 0.88, actor_lr: 1.1e-3,
          epochs: 6, entropy_weight: 0.04, final_entropy: 0, previous_action: true}
       outside_many: *one_network
@@ -131,7 +137,9 @@ algorithms:
       all: {num_envs: 128, rollout_length: 32, epochs: 3, minibatches: 6, optimiser: muon, lr: 4e-3, final_lr: 0.03,
             grad_clip: 1, td_lambda: 0.7, exploration_end: 0.01, previous_action: false}
       matrix_game: {rollout_length: 4, exploration_steps: 20_000}
-      smax: {steps: 4_000_000, exploration_steps: 200_000, standardise_rewards: true}
+      smax: {steps: 5_000_000, exploration_steps: 200_000, orthogonal_init: false}
+      smax_many: {steps: 2_500_000} # a step holds more to learn from
+      smax_large: {steps: 1_000_000, num_envs: 32, epochs: 2, minibatches: 8, exploration_steps: 50_000}
       outside: {<<: *own_networks, rollout_length: 32, minibatches: 4, gamma: 0.95, previous_action: true}
       outside_many: *one_network
       outside_large: {rollout_length: 16, epochs: 2}
@@ -150,7 +158,9 @@ algorithms:
       spread: {steps_per_update: 64, lr: 9e-3, tau: 0.09, td_lambda: 0.05}
       grid_predator_prey: {td_lambda: 0.2, exploration_steps: 20_000}
       matrix_game: {steps_per_update: 16, window: 2, exploration_steps: 20_000}
-      smax: {actor_width: 128, tau: 0.05, exploration_steps: 100_000}
+      smax: {<<: &smax_replay {batch_size: 64, steps_per_update: 256, tau: 0.05, replay_size: 50_000, final_lr: 0.05,
+                               previous_action: false, exploration_steps: 100_000, exploration_end: 0.01},
+             lr: 3e-3}
       outside:
         {<<: *steady, recurrent: true, gamma: 0.95, batch_size: 64, tau: 0.06, exploration_steps: 50_000,
          steps_per_update: 128, lr: 3.9e-3, td_lambda: 0.47, final_lr: 0.1}
@@ -170,7 +180,9 @@ algorithms:
       grid_predator_prey: {lr: 2e-3, tau: 0.1, td_lambda: 0.55, exploration_steps: 100_000}
     paper: *q_paper
   qtran:
-    default: *qmix
+    default:
+      <<: *qmix
+      grid_predator_prey: {lr: 2e-3, tau: 0.1, td_lambda: 0.4, exploration_steps: 100_000, nopt_weight: 10, <<: *steady}
     paper: *q_paper
   facmac:
     default:
@@ -179,6 +191,7 @@ algorithms:
       continuous: {batch_size: 64, window: 4, steps_per_update: 128, previous_action: false, exploration_end: 0.2, gamma: 0.95}
       spread: *sac_spread
       grid_predator_prey: {actor_lr: 7e-4, critic_lr: 2e-3, td_lambda: 0.4, tau: 0.09, output_penalty: 0.01}
+      smax: {<<: [*smax_replay, &smax_rates {actor_lr: 3e-3, critic_lr: 3e-3}], value_per_action: true}
       outside: {<<: *ddpg_outside, value_per_action: true, actor_lr: 2e-3, output_penalty: 1e-3}
       outside_many: *one_network
       outside_large: *small_batches
@@ -190,6 +203,7 @@ algorithms:
       all: {batch_size: 32, steps_per_update: 256, tau: 0.03}
       spread: *sac_spread
       grid_predator_prey: {actor_lr: 3e-3, critic_lr: 2e-3, td_lambda: 0.3, tau: 0.1, output_penalty: 0.01}
+      smax: {<<: *smax_rates, batch_size: 64, tau: 0.05, replay_size: 50_000, previous_action: false, alpha: 0.002}
       outside: {<<: *ddpg_outside, alpha: 0.002}
       outside_many: *one_network
       outside_large: *small_batches
@@ -204,8 +218,8 @@ algorithms:
       grid_predator_prey: {actor_lr: 2e-3, critic_lr: 4e-3, td_lambda: 0.4, entropy_weight: 0.45}
       matrix_game: {steps_per_update: 32}
       smax: &mrrc_smax
-        {td_lambda: 0.6, tau: 0.05, target_every: 1, critic_width: 128, exploration_start: 1, exploration_steps: 100_000,
-         entropy_weight: 0.1, previous_action: false, final_lr: 0.05}
+        {<<: [*smax_replay, *smax_rates], td_lambda: 0.6, target_every: 1, exploration_start: 1, entropy_weight: 0.1,
+         final_entropy: 0.3, advantage_floor: 1e-3}
       outside: &mrrc_outside
         {<<: [*steady, *own_networks], steps_per_update: 48, gamma: 0.95, actor_lr: 1.1e-3, critic_lr: 1.2e-3,
          tau: 0.13, target_every: 1, td_lambda: 0.64, exploration_steps: 30_000, exploration_end: 0.02,

@@ -17,6 +17,7 @@ class MethodSettings(NetworkSettings):
     num_envs: int = setting(64, "Copies of the environment, over all runners together", ge=1, le=65536)
     rollout_length: int = setting(8, "Steps that each copy takes between rounds of learning", ge=1, le=65536)
     optimiser: Optimiser = setting("adam", "muon takes orthogonal steps in each weight matrix, and Adam's elsewhere")
+    muon_decay: float = setting(0.05, "Muon's weight decay, as a multiple of the learning rate", ge=0)
     flat_critics: bool = setting(False, "Critics read observations flat, whatever the encoder")
     grad_clip: float = setting(10.0, "Largest gradient norm in a phase", gt=0)
     final_lr: float = setting(0.1, "Share of each learning rate that is left at the end of schedule_steps", gt=0, le=1)

@@ -111,14 +111,6 @@ class Market(Toy):
         return right.mean(1), right
 
 
-class NarrowRidge(Toy):
-    """The continuous game of Peng et al. (2021): any move from the origin costs, unless both agents make the same."""
-
-    def pay(self, copies, actions):
-        on_ridge = (actions > 0).all(1) & (np.abs(actions[:, 0] - actions[:, 1]) < 0.01)
-        return -0.1 * (actions**2).sum(1) + on_ridge * (0.1 + actions.sum(1)), 0
-
-
 class Poisoned(Signal):
     """From its 200th step on, pays a reward whose square overflows."""
 

@@ -2,3 +2,4 @@
 extends: lambda2_box
 seed: 401
 resources: {lean_checkpoints: true}
+training: {relative_intrinsic: false}

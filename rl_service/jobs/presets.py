@@ -9,6 +9,7 @@ from rl_service.jobs.files import parse_yaml
 
 PRESETS = Path(__file__).parents[1] / "policies" / "presets.yaml"
 FEW_AGENTS, FEW_VALUES = 4, 16_384
+ARMIES = {"smax_many": 6, "smax_large": 16}
 
 
 @cache
@@ -28,8 +29,11 @@ def preset_settings(
         is_large = bool(team.image_shape) or team.size * team.observation_size > FEW_VALUES
         by_task = [task, *["outside_many"] * (team.size > FEW_AGENTS), *["outside_long"] * long]
         by_task += ["outside_large"] * is_large + ["outside_batched"] * batched
+    elif task in ("smax", "smac"):
+        by_task = ["built_in", "smax", *(layer for layer, fewer in ARMIES.items() if team.size > fewer)]
+        by_task += ["smac"] * (task == "smac")
     else:
-        by_task = ["built_in", *["smax"] * (task == "smac"), task]
+        by_task = ["built_in", task]
     settings: dict[str, Any] = {}
     for layer in ("all", "discrete" if team.discrete else "continuous", *by_task):
         for layers in (_presets()["every_algorithm"][preset], preset_layers(algorithm, preset)):

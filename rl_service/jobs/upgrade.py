@@ -17,6 +17,7 @@ IMPLIED_TRAINING = {
     "layer_norm": False,
     "orthogonal_init": False,
     "optimiser": "adam",
+    "muon_decay": 0.05,
     "entities": [],
     "entity_width": 16,
 }

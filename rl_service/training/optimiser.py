@@ -31,12 +31,8 @@ class PhaseOptimiser:
 
     def __init__(self, phase: Phase, s: MethodSettings, owned: set[Tensor], average: Average | None = None) -> None:
         """A parameter lives in the buffer of the first phase that trains it, and so joins `owned`. Others borrow it."""
-        self.phase, self.grad_clip, self.average, self.kind = (
-            phase,
-            s.grad_clip,
-            average,
-            phase.optimiser or s.optimiser,
-        )
+        self.phase, self.kind, self.average = phase, phase.optimiser or s.optimiser, average
+        self.grad_clip, self.muon_decay = s.grad_clip, s.muon_decay
         trained = dict.fromkeys(part for module in phase.trains for part in module.parameters() if part.requires_grad)
         self.matrices = [part for part in trained if self.kind == "muon" and part.ndim == 3 and min(part.shape[1:]) > 1]
         self.parameters = list(dict.fromkeys(self.matrices) | trained)
@@ -94,7 +90,8 @@ class PhaseOptimiser:
         mean = self.state["mean"][: len(gradient)].lerp_(gradient, 1 - MOMENTUM)
         directions = _shaped_like(gradient.lerp(mean, MOMENTUM), self.matrices)
         steps = [(orthogonalised(each) * (0.2 * max(each.shape[1:]) ** 0.5)).reshape(-1) for each in directions]
-        self.flat[: len(gradient)].sub_(lr * torch.cat(steps))
+        weights = self.flat[: len(gradient)]
+        weights.sub_(lr * torch.cat(steps).add(weights, alpha=self.muon_decay))
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
