@@ -5,6 +5,7 @@ A run that is already in `--out` is not made again.
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -27,10 +28,12 @@ def train(algorithm: str, map_name: str, seed: int, out: Path) -> dict[str, Any]
     if not (timing := run.with_suffix(".seconds")).exists():
         job = f"algorithm={algorithm} env=smax env_config.map={map_name} seed={seed} evaluation.episodes={EPISODES}"
         command = [sys.executable, "-m", "rl_service", "train", *job.split(), "evaluation.periodic_episodes=100"]
-        with subprocess.Popen([*command, "--out", run], stdout=subprocess.DEVNULL) as process:
+        with subprocess.Popen(
+            [*command, "--out", run], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        ) as process:
             _, status, usage = os.wait4(process.pid, 0)
         if status:
-            sys.exit(f"{run} failed")
+            sys.exit(f"{run} failed: run `{shlex.join(command)}` to see why")
         timing.write_text(str(usage.ru_utime + usage.ru_stime))
     return json.loads((run / "result.json").read_text()) | {"seconds": float(timing.read_text())}
 

@@ -1,6 +1,7 @@
 """StarCraft micromanagement with no game: a simulator of the rules of SMAX (MRRC, 4.2)."""
 
 import re
+from functools import partial
 
 import numpy as np
 from gymnasium import spaces
@@ -31,8 +32,8 @@ class SMAX(Task):
 
     def describe(self) -> EnvSpec:
         allies, enemies = map(len, armies(self.settings.map))
-        seen = {"size": rules.SEEN_FEATURES, "present": 0, "offset": (1, 2)}  # a unit in sight has some health
-        teammates = Entities(start=0, count=allies - 1, **seen)
+        seen = partial(Entities, size=rules.SEEN_FEATURES, present=0, offset=(1, 2))  # a unit in sight has health
+        teammates = seen(start=0, count=allies - 1)
         return uniform_spec(
             agent_names("ally", allies),
             rules.SEEN_FEATURES * (allies + enemies - 1) + rules.OWN_FEATURES,
@@ -41,7 +42,7 @@ class SMAX(Task):
             state_size=(rules.OWN_FEATURES + 2) * (allies + enemies),
             metrics=("win_rate",),
             compact=True,
-            entities=(teammates, Entities(start=teammates.stop, count=enemies, first_action=rules.ATTACK, **seen)),
+            entities=(teammates, seen(start=teammates.stop, count=enemies, first_action=rules.ATTACK)),
         )
 
     def new_world(self) -> rules.World:

@@ -11,15 +11,12 @@ from rl_service.policies.actors import ExplorationSettings
 from rl_service.policies.maddpg import differentiable_actor, fresh_actions
 from rl_service.policies.maths.returns import masked_mean
 from rl_service.policies.method import ActorCritic
-from rl_service.policies.networks.agent import HistorySettings
-from rl_service.policies.networks.critics import ActionCritic, CriticSettings
+from rl_service.policies.networks.critics import ActionCritic, HistoryCriticSettings
 from rl_service.policies.networks.mixers import MixerSettings, MonotonicMixer
 from rl_service.policies.settings import SaturationSettings, WindowSettings
 
 
-class FACMACSettings(
-    MixerSettings, ExplorationSettings, SaturationSettings, CriticSettings, HistorySettings, WindowSettings
-):
+class FACMACSettings(MixerSettings, ExplorationSettings, SaturationSettings, HistoryCriticSettings, WindowSettings):
     value_per_action: bool = setting(
         False, "Not in the paper: Q_i has an output for each discrete action, so its gradient compares them exactly"
     )
@@ -33,8 +30,8 @@ class FactoredCritic(nn.Module):
         self.utilities = ActionCritic(spec, s, central=False, by_option=s.value_per_action)
         self.mixer = MonotonicMixer(spec, s)
 
-    def forward(self, rows: Trajectory, action: Tensor) -> Tensor:
-        return self.mixer(self.utilities(rows.observation, action), self.mixer.state(rows))
+    def forward(self, rows: Trajectory, action: Tensor, *history: Tensor) -> Tensor:
+        return self.mixer(self.utilities(rows.observation, action, *history), self.mixer.state(rows))
 
 
 class FACMAC(ActorCritic):
@@ -52,13 +49,16 @@ class FACMAC(ActorCritic):
     def critic_loss(self, batch: Trajectory) -> Tensor:
         with torch.no_grad():
             next_action = self.actor.as_vector(self.target_actor.greedy_actions(batch)[:, 1:])
-            next_value = self.target_critic(batch.next, next_action)
+            next_value = self.target_critic(batch.next, next_action, *self.target_critic.utilities.history(batch, 1))
             target = self.returns(batch, batch.now.team_reward, next_value, self.settings.td_lambda)
-        value = self.critic(batch.now, self.actor.as_vector(batch.now.action))
+        value = self.critic(
+            batch.now, self.actor.as_vector(batch.now.action), *self.critic.utilities.history(batch.now)
+        )
         return self.td_loss(value, target, batch.now.valid)
 
     def actor_loss(self, batch: Trajectory) -> Tensor:
         """Every agent's action is drawn afresh."""
         rows = batch.now
         output, action = fresh_actions(self, rows)
-        return self.saturation_loss(output, rows) - masked_mean(self.critic(rows, action), rows.valid)
+        value = self.critic(rows, action, *self.critic.utilities.history(rows))
+        return self.saturation_loss(output, rows) - masked_mean(value, rows.valid)

@@ -14,14 +14,13 @@ from rl_service.policies.actors import StochasticActor
 from rl_service.policies.maths.distributions import ILLEGAL, pick
 from rl_service.policies.maths.returns import masked_mean
 from rl_service.policies.method import ActorCritic
-from rl_service.policies.networks.agent import HistorySettings
 from rl_service.policies.networks.choice import critic_encoder
-from rl_service.policies.networks.critics import CriticSettings
+from rl_service.policies.networks.critics import History, HistoryCriticSettings
 from rl_service.policies.networks.layers import MLP
 from rl_service.policies.settings import SaturationSettings, WindowSettings
 
 
-class MAACSettings(SaturationSettings, CriticSettings, HistorySettings, WindowSettings):
+class MAACSettings(SaturationSettings, HistoryCriticSettings, WindowSettings):
     alpha: float = setting(0.01, "The entropy temperature α", ge=0)
     attention_heads: int = setting(4, "Heads of the critic's attention", ge=1)
 
@@ -40,16 +39,18 @@ class AttentionCritic(nn.Module):
         width, agents, self.heads = s.critic_width, spec.size, s.attention_heads
         self.layout = spec.actions
         self.encoder = encoder = critic_encoder(spec, s)
-        self.own = MLP([encoder.size], width, width, agents, s.share_weights, depth=0)
-        self.other = MLP([encoder.size, encoder.action_size], width, width, agents, s.share_weights, depth=0)
+        self.history = History(spec, s)
+        seen = [encoder.size, self.history.size] if self.history.size else [encoder.size]
+        self.own = MLP(seen, width, width, agents, s.share_weights, depth=0)
+        self.other = MLP([*seen, encoder.action_size], width, width, agents, s.share_weights, depth=0)
         self.query, self.key, self.value = (MLP([width], width, width, depth=0) for _ in range(3))
         outputs = encoder.head_size(spec.action_size)
         self.output = MLP([width, width], width, outputs, agents, s.share_weights, s.depth - 1).styled(s)
 
-    def forward(self, rows: Trajectory, action: Tensor) -> Tensor:
+    def forward(self, rows: Trajectory, action: Tensor, *history: Tensor) -> Tensor:
         encoded = self.encoder(rows.observation)
-        own = self.own(encoded.features).relu()
-        other = self.other(encoded.features, self.encoder.action(action, encoded)).relu()
+        own = self.own(encoded.features, *history).relu()
+        other = self.other(encoded.features, *history, self.encoder.action(action, encoded)).relu()
 
         def by_head(values: Tensor) -> Tensor:  # [N, heads, size, T, B]
             return values.movedim(-1, 1).unflatten(1, (self.heads, -1))
@@ -79,11 +80,13 @@ class MAAC(ActorCritic):
         s, rows = self.settings, batch.now
         with torch.no_grad():
             policy = self.target_policy.distribution(self.target_policy.unroll(batch)[:, 1:], batch.next.action_mask)
-            values = self.target_critic(batch.next, self.actor.as_vector(policy.sample()))
+            values = self.target_critic(
+                batch.next, self.actor.as_vector(policy.sample()), *self.target_critic.history(batch, 1)
+            )
             # Paid like a reward, since a λ-return that runs on through a step does not use that step's value.
             bonus = s.gamma * s.alpha * policy.entropy() * ~rows.terminated
             target = self.returns(batch, rows.team_reward + bonus, policy.expectation(values), s.td_lambda)
-        value = pick(self.critic(rows, self.actor.as_vector(rows.action)), rows.action)
+        value = pick(self.critic(rows, self.actor.as_vector(rows.action), *self.critic.history(rows)), rows.action)
         return self.td_loss(value, target, rows.valid)
 
     def actor_loss(self, batch: Trajectory) -> Tensor:
@@ -91,7 +94,7 @@ class MAAC(ActorCritic):
         rows = batch.now
         policy = self.actor.network.policy(rows)
         with torch.no_grad():
-            values = self.critic(rows, self.actor.as_vector(policy.sample()))
+            values = self.critic(rows, self.actor.as_vector(policy.sample()), *self.critic.history(rows))
         entropy = masked_mean(policy.entropy(), rows.acting)
         self.record("actor/entropy", entropy)
         objective = masked_mean(policy.expectation(values), rows.acting) + self.settings.alpha * entropy

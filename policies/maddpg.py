@@ -10,11 +10,11 @@ from rl_service.policies.actors import Actor, DeterministicActor, ExplorationSet
 from rl_service.policies.maths.returns import masked_mean
 from rl_service.policies.method import ActorCritic, Method
 from rl_service.policies.networks.agent import HistorySettings
-from rl_service.policies.networks.critics import ActionCritic, CriticSettings
+from rl_service.policies.networks.critics import ActionCritic, HistoryCriticSettings
 from rl_service.policies.settings import SaturationSettings, WindowSettings
 
 
-class MADDPGSettings(ExplorationSettings, SaturationSettings, CriticSettings, HistorySettings, WindowSettings):
+class MADDPGSettings(ExplorationSettings, SaturationSettings, HistoryCriticSettings, WindowSettings):
     pass
 
 
@@ -46,16 +46,19 @@ class MADDPG(ActorCritic):
 
     def critic_loss(self, batch: Trajectory) -> Tensor:
         """Eq. 6: next actions come from the target actors, without noise."""
+        rows = batch.now
         with torch.no_grad():
             next_action = self.actor.as_vector(self.target_actor.greedy_actions(batch)[:, 1:])
-            next_value = self.target_critic(batch.next.observation, next_action)
-            target = self.returns(batch, batch.now.team_reward, next_value, self.settings.td_lambda)
-        value = self.critic(batch.now.observation, self.actor.as_vector(batch.now.action))
-        return self.td_loss(value, target, batch.now.valid)
+            next_value = self.target_critic(batch.next.observation, next_action, *self.target_critic.history(batch, 1))
+            target = self.returns(batch, rows.team_reward, next_value, self.settings.td_lambda)
+        value = self.critic(rows.observation, self.actor.as_vector(rows.action), *self.critic.history(rows))
+        return self.td_loss(value, target, rows.valid)
 
     def actor_loss(self, batch: Trajectory) -> Tensor:
         """Eq. 5: teammates keep their replayed actions."""
         rows = batch.now
         output, action = fresh_actions(self, rows)
-        value = self.critic(rows.observation, self.actor.as_vector(rows.action), own_action=action)
+        value = self.critic(
+            rows.observation, self.actor.as_vector(rows.action), *self.critic.history(rows), own_action=action
+        )
         return self.saturation_loss(output, rows) - masked_mean(value, rows.acting)

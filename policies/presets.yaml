@@ -2,6 +2,7 @@
 # winning: `all` tasks; `discrete` or `continuous` actions; `built_in` and one task by name, or else `outside`, with
 # `outside_many` for a team of more than four, `outside_long` where a random episode outlasts 200 steps,
 # `outside_large` where it sees images or over 16,384 values, and `outside_batched` where copies are cheap, as in VMAS.
+# `recurrent` comes last, for a job with recurrent networks.
 # `smac` also gets the `smax` layer; over it lie `smax_many` for more than 6 agents, and `smax_large` for more than 16.
 # docs/papers.md says where each `paper` value comes from; docs/performance.md, docs/starcraft.md and docs/suite.md
 # say how the `default` ones were tuned.
@@ -95,6 +96,7 @@ algorithms:
       box_pushing: {<<: *box, batch_size: 128, window: 1, exploration_end: 0.4, output_penalty: 0.1}
       spread: {actor_lr: 9e-3, tau: 0.025}
       smax: {gamma: 0.99, steps_per_update: 256, window: 8, exploration_steps: 100_000, exploration_end: 0.01}
+      recurrent: &long_windows {window: 20, batch_size: 16} # a critic's memory starts each window empty
       outside: &ddpg_outside
         {<<: &steady {layer_norm: true, orthogonal_init: true}, share_weights: false, steps_per_update: 64, gamma: 0.95,
          actor_lr: 1e-3, critic_lr: 3e-3, tau: 0.05, output_penalty: 1e-4}
@@ -192,11 +194,14 @@ algorithms:
       spread: *sac_spread
       grid_predator_prey: {actor_lr: 7e-4, critic_lr: 2e-3, td_lambda: 0.4, tau: 0.09, output_penalty: 0.01}
       smax: {<<: [*smax_replay, &smax_rates {actor_lr: 3e-3, critic_lr: 3e-3}], value_per_action: true}
+      recurrent: *long_windows
       outside: {<<: *ddpg_outside, value_per_action: true, actor_lr: 2e-3, output_penalty: 1e-3}
       outside_many: *one_network
       outside_large: *small_batches
     paper:
-      all: &facmac_paper {<<: *episodic, td_lambda: 0.8, actor_lr: 2.5e-3, critic_lr: 5e-4, exploration_start: 0.5}
+      all:
+        <<: &facmac_paper {<<: *episodic, td_lambda: 0.8, actor_lr: 2.5e-3, critic_lr: 5e-4, exploration_start: 0.5}
+        recurrent_critic: false
       grid_predator_prey: *episodic_grid
   maac:
     default:
@@ -204,6 +209,7 @@ algorithms:
       spread: *sac_spread
       grid_predator_prey: {actor_lr: 3e-3, critic_lr: 2e-3, td_lambda: 0.3, tau: 0.1, output_penalty: 0.01}
       smax: {<<: *smax_rates, batch_size: 64, tau: 0.05, replay_size: 50_000, previous_action: false, alpha: 0.002}
+      recurrent: *long_windows
       outside: {<<: *ddpg_outside, alpha: 0.002}
       outside_many: *one_network
       outside_large: *small_batches
@@ -220,6 +226,7 @@ algorithms:
       smax: &mrrc_smax
         {<<: [*smax_replay, *smax_rates], td_lambda: 0.6, target_every: 1, exploration_start: 1, entropy_weight: 0.1,
          final_entropy: 0.3, advantage_floor: 1e-3}
+      recurrent: *long_windows
       outside: &mrrc_outside
         {<<: [*steady, *own_networks], steps_per_update: 48, gamma: 0.95, actor_lr: 1.1e-3, critic_lr: 1.2e-3,
          tau: 0.13, target_every: 1, td_lambda: 0.64, exploration_steps: 30_000, exploration_end: 0.02,

@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rl_service.contract.actions import CHOICE_KINDS
 from rl_service.contract.specs import TeamSpec
@@ -33,10 +33,10 @@ class VDN(Method):
     def __init__(self, spec: TeamSpec, settings: Any) -> None:
         super().__init__(spec, settings)
         self.actor = DeterministicActor(spec, settings)
-        self.mixer: Any = self.new_mixer()
+        self.mixer = self.new_mixer()
         self.target_actor, self.target_mixer = self.target_of(self.actor), self.target_of(self.mixer)
 
-    def new_mixer(self) -> nn.Module:
+    def new_mixer(self) -> Any:
         return SumMixer()
 
     def phases(self) -> list[Phase]:
@@ -58,5 +58,5 @@ class QMIX(VDN):
 
     Settings = QMIXSettings
 
-    def new_mixer(self) -> nn.Module:
+    def new_mixer(self) -> Any:
         return MonotonicMixer(self.spec, self.settings)

@@ -75,7 +75,7 @@ def test_things_share_statistics_that_ignore_the_absent_and_keep_zero_and_direct
 @pytest.mark.parametrize(("algorithm", "kind"), CASES)
 def test_every_algorithm_learns_from_entities(algorithm, kind):
     pace = {"rollout_length": 8, "exploration_steps": 1000} | (
-        {} if kind == "discrete" else {"steps_per_update": 12, "actor_lr": 2e-3}
+        {} if kind == "discrete" else {"steps_per_update": 12, "actor_lr": 2e-3, "alpha": 0.03}
     )
     settings = quick(algorithm, share_weights=algorithm != "happo", **pace)
     trained = train(algorithm, "toys:Market", 2500, env_config={"actions": kind == "discrete"}, training=settings)

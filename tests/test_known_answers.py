@@ -155,6 +155,8 @@ def test_shaping_adds_the_individual_rewards_in_training_only():
         ("qmix", {"whole_episodes": True}),
         ("mappo", {"window": None}),
         ("pqn", {"window": None}),
+        ("facmac", {"window": 8, "value_per_action": True}),
+        ("maac", {"window": 8}),
     ],
 )
 def test_recurrent_networks_remember(algorithm, replay):

@@ -189,7 +189,9 @@ def test_muon_follows_torchs(shape):
     layer.bias, layer.weight = nn.Parameter(torch.zeros(2)), nn.Parameter(torch.zeros(1, *shape))
     theirs = nn.Parameter(torch.zeros(shape))
     reference = torch.optim.Muon([theirs], 0.1, weight_decay=0.5, momentum=0.9, adjust_lr_fn="match_rms_adamw")
-    ours = PhaseOptimiser(Phase("test", None, [layer], 0.1), MethodSettings(optimiser="muon", grad_clip=100, muon_decay=0.5), set())
+    ours = PhaseOptimiser(
+        Phase("test", None, [layer], 0.1), MethodSettings(optimiser="muon", grad_clip=100, muon_decay=0.5), set()
+    )
     for _ in range(4):
         ours.step((layer.weight - wanted).square().sum() + layer.bias.sum())
         reference.zero_grad()

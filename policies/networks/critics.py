@@ -1,7 +1,7 @@
 """Critics of actions given as vectors, and of states."""
 
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -10,16 +10,39 @@ from rl_service.contract.specs import TeamSpec
 from rl_service.contract.trajectory import Trajectory, joint, own_first
 from rl_service.helpers.settings import Settings, setting
 from rl_service.policies.maths.returns import masked_mean
-from rl_service.policies.networks.agent import told_apart
+from rl_service.policies.networks.agent import CRITIC_MEMORY, HistorySettings, told_apart
 from rl_service.policies.networks.choice import StateEncoder, critic_encoder
-from rl_service.policies.networks.encoders import Encoded
+from rl_service.policies.networks.encoders import Encoded, Encoder
 from rl_service.policies.networks.layers import MLP
+from rl_service.policies.networks.recurrent import Network
 
 
 class CriticSettings(Settings):
     critic_width: int = setting(64, "Units in each hidden layer of a critic", ge=1, le=16384)
     actor_lr: float = setting(1e-3, "The actor's learning rate", gt=0)
     critic_lr: float = setting(1e-3, "The critic's learning rate", gt=0)
+
+
+class HistoryCriticSettings(CriticSettings, HistorySettings):
+    recurrent_critic: bool = setting(True, "Not in the paper: with `recurrent`, the critic has a memory too")
+
+
+class History(nn.Module):
+    """A critic's memory of each agent's observations. Without one, it cannot value what a recurrent actor recalls."""
+
+    def __init__(self, spec: TeamSpec, s: Any) -> None:
+        super().__init__()
+        self.size = s.critic_width if isinstance(s, HistoryCriticSettings) and s.recurrent and s.recurrent_critic else 0
+        if self.size:
+            self.encoder = critic_encoder(spec, s)
+            self.network = Network([self.encoder.size], self.size, self.size, 1, True, CRITIC_MEMORY, s)
+            del self.network.head
+
+    def forward(self, rows: Trajectory, skip: int = 0) -> list[Tensor]:
+        """A critic's context, if it has a memory, on all the rows after the first `skip`."""
+        if not self.size:
+            return []
+        return [self.network.hidden([self.encoder(rows.observation).features], rows)[:, skip:]]
 
 
 class ActionCritic(nn.Module):
@@ -46,8 +69,9 @@ class ActionCritic(nn.Module):
         self.central, self.for_team = central, for_team and not self.options
         self.register_buffer("is_input", (torch.arange(spec.action_size) >= self.options).float(), persistent=False)
         self.encoder = encoder = critic_encoder(spec, s)
+        self.history = History(spec, s)
         seen, owners = spec.size if central else 1, 1 if self.for_team else told_apart(spec, s, encoder)
-        inputs = [seen * (encoder.size + context_size), seen * encoder.action_size]
+        inputs = [seen * (encoder.size + context_size + self.history.size), seen * encoder.action_size]
         sizes = inputs, s.critic_width, 1 + (self.options and encoder.head_size(self.options))
         self.heads = nn.ModuleList(MLP(*sizes, owners, s.share_weights, s.depth).styled(s) for _ in range(heads))
 
@@ -86,8 +110,8 @@ class ValueCritic(nn.Module):
     def __init__(self, spec: TeamSpec, s: Any, central: bool) -> None:
         super().__init__()
         self.central = central
-        self.encoder: Any = (StateEncoder if central else critic_encoder)(spec, s)
-        agents = 1 if central else told_apart(spec, s, self.encoder)
+        self.encoder: Any = StateEncoder(spec, s) if central else critic_encoder(spec, s)
+        agents = 1 if central else told_apart(spec, s, cast(Encoder, self.encoder))
         self.network = MLP([self.encoder.size], s.critic_width, 1, agents, s.share_weights, s.depth).styled(s)
         self.register_buffer("moments", torch.zeros(3, dtype=torch.float64))  # decayed sums of 1, G and G²
 

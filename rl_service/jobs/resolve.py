@@ -8,7 +8,7 @@ from typing import Any
 from rl_service.contract.specs import TeamSpec
 from rl_service.envs.outside.description import LONG_EPISODE
 from rl_service.helpers.errors import InputError
-from rl_service.jobs.presets import preset_settings
+from rl_service.jobs.presets import preset_layers, preset_settings
 from rl_service.jobs.schema import Evaluation, Job, TeamJob
 from rl_service.jobs.stage import algorithm_of, saved_actor, scripted_actors, set_stage, task_fingerprint
 from rl_service.policies import METHODS, method_class, method_name
@@ -114,7 +114,11 @@ def _learning(
             raise InputError(f"{section}.num_envs: only one copy of this environment can be open at a time")
         usual = kind.Settings.parse(preset, section)
         preset |= {"num_envs": 1, "rollout_length": usual.num_envs * usual.rollout_length}
-    learning = Learning(team, algorithm, kind, kind.Settings.parse(preset | defaults | given | shared, section))
+    settings = kind.Settings.parse(preset | defaults | given | shared, section)
+    if getattr(settings, "recurrent", False):
+        preset |= preset_layers(algorithm, job.preset).get("recurrent", {})
+        settings = kind.Settings.parse(preset | defaults | given | shared, section)
+    learning = Learning(team, algorithm, kind, settings)
     if encoder_name(team.spec, learning.settings) != "flat":
         learning.build(0)  # which refuses an encoder that does not fit
     if job.preset == "default" and "replay_size" not in given:

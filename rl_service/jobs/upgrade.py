@@ -24,7 +24,8 @@ IMPLIED_TRAINING = {
 IMPLIED_BY_ALGORITHM: dict[str, dict[str, Any]] = {
     "qtran": {"shared_features": False},
     "masac_lv": {"relative_intrinsic": False},
-    "facmac": {"value_per_action": False},
+    "facmac": {"value_per_action": False, "recurrent_critic": False},
+    **{name: {"recurrent_critic": False} for name in ("maddpg", "maac")},
     **{name: {"final_entropy": 1.0} for name in ("mappo", "ippo", "irat")},
     **{name: {"final_entropy": 1.0, "advantage_floor": 0.01} for name in ("mrrc", "mrrc_no_irr", "mrrc_no_mnr")},
 }
