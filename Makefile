@@ -35,9 +35,9 @@ demo: install
 $(DEMOS): demo-%:
 	@$(BIN)/rl-service train demo_$* --out runs/demo/$* 2>&1 | while IFS= read -r line; do printf '%-9s %s\n' $* "$$line"; done
 
-# Three workers, as some tests mostly wait. Others start Python, which is quicker with bytecode.
+# Four workers, as some tests mostly wait. Others start Python, which is quicker with bytecode.
 test: install
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --quiet --numprocesses 3 --dist worksteal
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --quiet --numprocesses 4 --dist worksteal
 
 # For an algorithm of your own: see docs/extending.md.
 contract: install

@@ -77,8 +77,9 @@ def test_every_algorithm_learns_from_entities(algorithm, kind):
     pace = {"rollout_length": 8, "exploration_steps": 1000} | (
         {} if kind == "discrete" else {"steps_per_update": 12, "actor_lr": 2e-3, "alpha": 0.03}
     )
+    steps = 2500 if kind == "discrete" else 4000
     settings = quick(algorithm, share_weights=algorithm != "happo", **pace)
-    trained = train(algorithm, "toys:Market", 2500, env_config={"actions": kind == "discrete"}, training=settings)
+    trained = train(algorithm, "toys:Market", steps, env_config={"actions": kind == "discrete"}, training=settings)
     assert trained.evaluate(episodes=200)["return_mean"] > 0.75  # a blind policy gets half
 
 

@@ -91,6 +91,8 @@ def test_an_absent_agents_policy_gets_no_gradient(algorithm, continuous):
         if inputs := [p for p in own if p in trained]:
             phase.loss(batch).backward(inputs=inputs)
     gradients = [p.grad for p in own if p.grad is not None]
+    if algorithm == "happo":  # each agent has parameters of its own
+        gradients = list(zip(gradients[: len(gradients) // 2], gradients[len(gradients) // 2 :], strict=True))
     assert any(gradient[0].any() for gradient in gradients) and not any(gradient[1].any() for gradient in gradients)
 
 

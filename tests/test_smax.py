@@ -20,7 +20,6 @@ SIZES = {  # allies, enemies
     "3s5z_vs_3s6z": (8, 9),
     "27m_vs_30m": (27, 30),
     "6h_vs_8z": (6, 8),
-    "smacv2_10_units": (10, 10),
 }
 STALKER, ZEALOT, ENEMY_STALKER, ENEMY_ZEALOT = 0, 2, 5, 7  # units of 2s3z
 

@@ -210,7 +210,7 @@ def test_a_users_method_learns_as_in_plain_torch(members, taped):
 
     def trained(tapes):
         method = replace(built.plan.scored, method_class=kind).build(seed=0)
-        made = trainer.Trainer(method, 0, False, CPU, Share(), tapes)
+        made = trainer.Trainer(method, np.random.SeedSequence(0), False, CPU, Share(), tapes)
         for env_steps in (256, 384, 512):
             made.learn(*built.rounds.sample.fragments.values(), env_steps)
         return made.get_state(), any(update.tape.kernels for update in made._updates.values())

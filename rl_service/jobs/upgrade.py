@@ -32,15 +32,16 @@ IMPLIED_BY_ALGORITHM: dict[str, dict[str, Any]] = {
 
 
 def upgraded_job(job: dict[str, Any]) -> dict[str, Any]:
-    """A resolved job with the keys that say how it really ran. Every job since format 2 has `team_mean_over`."""
-    if "team_mean_over" in job or "training" not in job:
+    """A resolved job with the keys that say how it really ran. Those that it has stay as they are."""
+    if "training" not in job:
         return job
     built_in = isinstance(job["env"], str) and job["env"] in TASKS
     teams = {
         name: _with_implied(team, built_in) for name, team in job.get("teams", {}).items() if team.get("algorithm")
     }
     implied = {"team_mean_over": "possible", "adapter": 2} if built_in else {"team_mean_over": "present", "adapter": 1}
-    return merged(_with_implied(job, built_in), {"teams": teams, "joint_actions": 4096, **implied})
+    lacking = {} if "team_mean_over" in job else {"joint_actions": 4096, **implied}  # every job since format 2 has it
+    return merged(_with_implied(job, built_in), {"teams": teams, **lacking})
 
 
 def _with_implied(learner: Mapping[str, Any], built_in: bool) -> dict[str, Any]:
