@@ -141,7 +141,8 @@ algorithms:
       matrix_game: {rollout_length: 4, exploration_steps: 20_000}
       smax: {steps: 5_000_000, exploration_steps: 200_000, orthogonal_init: false}
       smax_many: {steps: 2_500_000} # a step holds more to learn from
-      smax_large: {steps: 1_000_000, num_envs: 32, epochs: 2, minibatches: 8, exploration_steps: 50_000}
+      smax_large: # the team's value is a sum, so a step of the weights moves it further
+        {steps: 1_200_000, num_envs: 32, epochs: 2, minibatches: 8, lr: 1.2e-3, exploration_steps: 50_000, exploration_end: 0.005}
       outside: {<<: *own_networks, rollout_length: 32, minibatches: 4, gamma: 0.95, previous_action: true}
       outside_many: *one_network
       outside_large: {rollout_length: 16, epochs: 2}
