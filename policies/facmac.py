@@ -47,14 +47,13 @@ class FACMAC(ActorCritic):
         self.target_actor, self.target_critic = self.target_of(self.actor), self.target_of(self.critic)
 
     def critic_loss(self, batch: Trajectory) -> Tensor:
+        rows = batch.now
         with torch.no_grad():
             next_action = self.actor.as_vector(self.target_actor.greedy_actions(batch)[:, 1:])
             next_value = self.target_critic(batch.next, next_action, *self.target_critic.utilities.history(batch, 1))
-            target = self.returns(batch, batch.now.team_reward, next_value, self.settings.td_lambda)
-        value = self.critic(
-            batch.now, self.actor.as_vector(batch.now.action), *self.critic.utilities.history(batch.now)
-        )
-        return self.td_loss(value, target, batch.now.valid)
+            target = self.returns(batch, rows.team_reward, next_value, self.settings.td_lambda)
+        value = self.critic(rows, self.actor.as_vector(rows.action), *self.critic.utilities.history(rows))
+        return self.td_loss(value, target, rows.valid)
 
     def actor_loss(self, batch: Trajectory) -> Tensor:
         """Every agent's action is drawn afresh."""

@@ -58,7 +58,6 @@ class MADDPG(ActorCritic):
         """Eq. 5: teammates keep their replayed actions."""
         rows = batch.now
         output, action = fresh_actions(self, rows)
-        value = self.critic(
-            rows.observation, self.actor.as_vector(rows.action), *self.critic.history(rows), own_action=action
-        )
+        replayed = self.actor.as_vector(rows.action)
+        value = self.critic(rows.observation, replayed, *self.critic.history(rows), own_action=action)
         return self.saturation_loss(output, rows) - masked_mean(value, rows.acting)

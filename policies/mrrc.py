@@ -29,6 +29,9 @@ from rl_service.policies.settings import EntropySettings, WindowSettings
 class CooperativeSettings(EntropySettings, ExplorationSettings, CriticSettings, HistorySettings, WindowSettings):
     entropy_weight: float = setting(0.3, "η, the weight of each policy's entropy", ge=0)
     advantage_floor: float = setting(0.01, "Added to the spread of action values, before they are divided by it", gt=0)
+    output_penalty: float = setting(
+        0.0, "Not in the paper: cost of squared logits, which keeps them from saturating", ge=0
+    )
 
 
 class RectificationSettings(Settings):
@@ -114,11 +117,17 @@ class MRRCNoIRR(ActorCritic):
         objective = (standardised * choice).sum(-1) + self.entropy_weight * policy.entropy()
         return objective, values, standardised
 
+    def regularised(self, loss: Tensor, rows: Trajectory, *policies: Categorical) -> Tensor:
+        """Standardised, a slow critic's noise is enough to saturate a policy before the critic knows anything."""
+        if not self.settings.output_penalty:
+            return loss
+        return sum((self.saturation_loss(policy.logits, rows) for policy in policies), loss)
+
     def actor_loss(self, batch: Trajectory) -> Tensor:
         policy = self.cooperative.policy(batch.now)
         objective, _, _ = self.team_objective(batch.now, policy)
         self.record("actor/entropy", policy.entropy(), batch.now.acting)
-        return -masked_mean(objective, batch.now.acting)
+        return self.regularised(-masked_mean(objective, batch.now.acting), batch.now, policy)
 
 
 class MRRC(MRRCNoIRR):
@@ -185,7 +194,9 @@ class MRRC(MRRCNoIRR):
         unweighted = (
             self.entropy_weight * entropy - beta * gap + team_objective - alpha * fixed_individual.kl(cooperative)
         )
-        return -masked_mean(objective + unweighted[:, :-1], rows.acting)
+        return self.regularised(
+            -masked_mean(objective + unweighted[:, :-1], rows.acting), batch, individual, cooperative
+        )
 
 
 class MRRCNoMNR(MRRC):

@@ -185,6 +185,7 @@ algorithms:
   qtran:
     default:
       <<: *qmix
+      spread: {steps_per_update: 64, lr: 8e-3, tau: 0.15, td_lambda: 0.75, shared_features: false}
       grid_predator_prey: {lr: 2e-3, tau: 0.1, td_lambda: 0.4, exploration_steps: 100_000, nopt_weight: 10, <<: *steady}
     paper: *q_paper
   facmac:
@@ -227,7 +228,7 @@ algorithms:
       smax: &mrrc_smax
         {<<: [*smax_replay, *smax_rates], td_lambda: 0.6, target_every: 1, exploration_start: 1, entropy_weight: 0.1,
          final_entropy: 0.3, advantage_floor: 1e-3}
-      recurrent: *long_windows
+      recurrent: {<<: *long_windows, output_penalty: 0.01}
       outside: &mrrc_outside
         {<<: [*steady, *own_networks], steps_per_update: 48, gamma: 0.95, actor_lr: 1.1e-3, critic_lr: 1.2e-3,
          tau: 0.13, target_every: 1, td_lambda: 0.64, exploration_steps: 30_000, exploration_end: 0.02,

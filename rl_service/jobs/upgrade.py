@@ -27,7 +27,10 @@ IMPLIED_BY_ALGORITHM: dict[str, dict[str, Any]] = {
     "facmac": {"value_per_action": False, "recurrent_critic": False},
     **{name: {"recurrent_critic": False} for name in ("maddpg", "maac")},
     **{name: {"final_entropy": 1.0} for name in ("mappo", "ippo", "irat")},
-    **{name: {"final_entropy": 1.0, "advantage_floor": 0.01} for name in ("mrrc", "mrrc_no_irr", "mrrc_no_mnr")},
+    **{
+        name: {"final_entropy": 1.0, "advantage_floor": 0.01, "output_penalty": 0.0}
+        for name in ("mrrc", "mrrc_no_irr", "mrrc_no_mnr")
+    },
 }
 
 

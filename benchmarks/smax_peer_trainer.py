@@ -1,6 +1,6 @@
 """Runs one of JaxMARL's SMAX trainers as shipped, on one core, and prints its win rate as time passes.
 
-python jaxmarl_trainer.py CHECKOUT pqn|mappo MAP CPU_SECONDS, with a Python that has `jaxmarl[algs]`
+python smax_peer_trainer.py CHECKOUT pqn|mappo MAP CPU_SECONDS, with a Python that has `jaxmarl[algs]`
 """
 
 import os
