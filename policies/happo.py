@@ -39,7 +39,7 @@ class HAPPO(MAPPO):
         return [*actors, Phase("critic", self.critic_loss, [self.critic], s.critic_lr)]
 
     def passes(self, rows: Trajectory, rng: np.random.Generator) -> Iterator[list[str]]:
-        """Algorithm 3: in a random order, each agent's new-to-old ratio multiplies the later agents' advantage, M."""
+        """In a random order, each agent's new-to-old ratio multiplies the later agents' advantage, M."""
         for agent in rng.permutation(self.spec.size):
             yield [f"actor_{agent}"]
             own = rows.of_agent(agent)
@@ -49,6 +49,6 @@ class HAPPO(MAPPO):
         yield ["critic"]
 
     def agent_loss(self, agent: int, rows: Trajectory) -> Tensor:
-        """Eq. 11: PPO's clipped objective, with M in place of the advantage."""
+        """PPO's clipped objective, with M in place of the advantage."""
         own = rows.of_agent(agent)
         return self.clipped_loss(self.actor.network.members[agent].policy(own), own)

@@ -28,7 +28,7 @@ def described(values: Tensor, things: Entities) -> Tensor:
 
 
 class Largest(torch.autograd.Function):
-    """The maximum over things. torch's own shares the gradient among ties, which takes five times as long."""
+    """The maximum over things. torch's own shares the gradient among ties, which needs more passes over them."""
 
     @staticmethod
     def forward(context: Any, embedded: Tensor) -> Tensor:
