@@ -20,7 +20,7 @@ import psutil
 
 from rl_service.runs.metrics import read_rows
 from rl_service.runs.store import MLFLOW_DEFAULTS, open_store
-from rl_service.runs.workspace import readable
+from rl_service.storage.workspace import readable
 
 JOB = ["algorithm=vdn", "env=spread", "steps=1500000", "evaluation.every=100000", "evaluation.episodes=8"]
 SEEDS, OUTAGE_SECONDS = 2, 12

@@ -1,5 +1,6 @@
 """Actors: the part of a method that acts, is saved and is exported."""
 
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any, ClassVar
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
+from rl_service.contract.entities import Entities
 from rl_service.contract.specs import TeamSpec
 from rl_service.contract.trajectory import Trajectory, as_floats
 from rl_service.helpers.settings import Settings, setting
@@ -60,10 +62,19 @@ class Actor(nn.Module):
         self.register_buffer("exploration", torch.zeros(()))  # ε, or the scale of noise; the method schedules it
         self.normaliser: InputNormaliser | None = None
 
+    @property
+    def entities(self) -> Sequence[Entities]:
+        """The lists that it reads as sets."""
+        return next((part.lists for part in self.modules() if isinstance(part, EntityEncoder)), ())
+
+    @property
+    def anonymous(self) -> bool:
+        """Whether none of its weights belongs to an agent or to a slot, so that they fit any team."""
+        return bool(self.entities) and getattr(self.settings, "share_weights", False)
+
     def normalise_inputs(self) -> None:
         """From now on `decide` sees standardised observations, as the losses do."""
-        lists = next((part.lists for part in self.modules() if isinstance(part, EntityEncoder)), ())
-        self.normaliser = InputNormaliser(self.spec, PREVIOUS_REWARD in self.carry_sizes, lists)
+        self.normaliser = InputNormaliser(self.spec, PREVIOUS_REWARD in self.carry_sizes, self.entities)
 
     def initial_carry(self, copies: int) -> Carry:
         """Every episode starts from zeros."""

@@ -32,7 +32,7 @@ class BSISettings(InfluenceActorSettings, CentralSettings):
 
 class InfluenceActor(SquashedActor):
     Settings = InfluenceActorSettings
-    decentralised = False
+    decentralised = anonymous = False
 
     def __init__(self, spec: TeamSpec, settings: InfluenceActorSettings) -> None:
         super().__init__(spec, settings, spec.size * spec.action_size)
@@ -69,6 +69,7 @@ class BSI(MASAC):
     """MASAC with a reward for social influence."""
 
     Settings, Actor = BSISettings, InfluenceActor
+    searched = (*MASAC.searched, "influence_weight")
 
     def reward(self, batch: Trajectory) -> Tensor:
         influence = batch.next.extras["influence"]  # an action's influence shows on the next row

@@ -39,6 +39,7 @@ class FACMAC(ActorCritic):
 
     Settings = FACMACSettings
     action_kinds = EVERY_KIND
+    searched = ("actor_lr", "critic_lr", "tau", "gamma", "td_lambda")
 
     def __init__(self, spec: TeamSpec, settings: FACMACSettings) -> None:
         super().__init__(spec, settings)

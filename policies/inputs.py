@@ -28,7 +28,7 @@ class InputNormaliser(nn.Module):
             else Normaliser(spec.size, spec.observation_size, channels)
         )
         self.state = Normaliser(1, spec.state_size) if spec.state_size else None
-        self.reward = Normaliser(spec.size, 1) if reads_reward else None
+        self.reward = Normaliser(1 if lists else spec.size, 1) if reads_reward else None
 
     def observe(self, rows: Trajectory) -> None:
         """Only the valid rows of living agents count."""

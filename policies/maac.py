@@ -69,6 +69,7 @@ class MAAC(ActorCritic):
 
     Settings = MAACSettings
     action_kinds = CHOICE_KINDS
+    searched = ("actor_lr", "critic_lr", "tau", "gamma", "alpha")
 
     def __init__(self, spec: TeamSpec, settings: MAACSettings) -> None:
         super().__init__(spec, settings)

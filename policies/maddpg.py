@@ -37,6 +37,7 @@ class MADDPG(ActorCritic):
 
     Settings = MADDPGSettings
     action_kinds = ("continuous", "hybrid", *CHOICE_KINDS)
+    searched = ("actor_lr", "critic_lr", "tau", "gamma", "exploration_end")
 
     def __init__(self, spec: TeamSpec, settings: MADDPGSettings) -> None:
         super().__init__(spec, settings)

@@ -31,6 +31,7 @@ class MAPPO(ActorCritic):
     Actor: ClassVar[type[StochasticActor]] = StochasticActor
     action_kinds = EVERY_KIND
     central = True
+    searched = ("actor_lr", "critic_lr", "gamma", "gae_lambda", "entropy_weight")
 
     def __init__(self, spec: TeamSpec, settings: PPOSettings) -> None:
         super().__init__(spec, settings)

@@ -15,8 +15,9 @@ from rl_service.policies.maths.distributions import Gaussian
 from rl_service.policies.maths.influence import kl_to_mixture, repeated
 from rl_service.policies.maths.returns import masked_mean
 from rl_service.policies.method import Phase, Sampling
-from rl_service.policies.networks.agent import ActorSettings
-from rl_service.policies.networks.encoders import Encoded
+from rl_service.policies.networks.agent import ActorSettings, told_apart
+from rl_service.policies.networks.choice import encoder_name, new_encoder
+from rl_service.policies.networks.encoders import Encoded, Encoder
 from rl_service.policies.networks.layers import MLP
 from rl_service.policies.networks.recurrent import Carry, Network
 
@@ -52,17 +53,22 @@ class MASACLVSettings(LatentActorSettings, CentralSettings):
 
 
 class Posterior(nn.Module):
-    """q(z_i | previous z_i, previous a_i, o), shared by all agents (Eq. 6)."""
+    """q(z_i | previous z_i, previous a_i, o), shared by all agents (Eq. 6).
+
+    With entities and shared weights, o is the agent's own features beside the team's mean, so it fits any team.
+    """
 
     def __init__(self, spec: TeamSpec, s: LatentActorSettings) -> None:
         super().__init__()
-        self.joint = s.posterior_view == "joint"
+        self.joint, self.pooled = s.posterior_view == "joint", s.share_weights and encoder_name(spec, s) == "entities"
+        self.encoder = encoder = new_encoder(spec, s) if self.pooled else Encoder(spec)
         self.context = {"previous_latent": s.latent_size, "previous_action": spec.action_size}
         if s.posterior_sees_reward:
             self.context[PREVIOUS_REWARD] = 1
-        inputs = [spec.observation_size * (spec.size if self.joint else 1), sum(self.context.values())]
+        views = 1 if not self.joint else 2 if self.pooled else spec.size
+        inputs = [views * encoder.size, s.latent_size + encoder.action_size + s.posterior_sees_reward]
         memory = "posterior_memory" if s.recurrent_posterior else None
-        self.network = Network(inputs, s.latent_width, 2 * s.latent_size, spec.size, True, memory, s)
+        self.network = Network(inputs, s.latent_width, 2 * s.latent_size, told_apart(spec, s, encoder), True, memory, s)
         self.carry_sizes = self.context | self.network.carry_sizes
 
     def forward(self, observation: Tensor, carry: Carry) -> tuple[Gaussian, Carry]:
@@ -74,7 +80,12 @@ class Posterior(nn.Module):
         return Gaussian.from_output(output, MIN_LATENT_SCALE)
 
     def _inputs(self, observation: Tensor, carry: Carry) -> list[Tensor]:
-        return [joint(observation) if self.joint else observation, torch.cat([carry[key] for key in self.context], -1)]
+        encoded = self.encoder(observation)
+        seen = encoded.features
+        if self.joint:
+            seen = torch.cat([seen, seen.mean(0).expand_as(seen)], -1) if self.pooled else joint(seen)
+        carry = carry | {"previous_action": self.encoder.action(carry["previous_action"], encoded)}
+        return [seen, torch.cat([carry[key] for key in self.context], -1)]
 
 
 class LatentActor(SquashedActor):
@@ -119,6 +130,7 @@ class MASACLV(MASAC):
     """MASAC with a latent variable model and a counterfactual intrinsic reward."""
 
     Settings, Actor = MASACLVSettings, LatentActor
+    searched = (*MASAC.searched, "lambda2")
 
     def __init__(self, spec: TeamSpec, settings: MASACLVSettings) -> None:
         super().__init__(spec, settings, settings.latent_size)

@@ -1,6 +1,6 @@
 """What an algorithm is: networks, and losses run as ordered phases."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -55,6 +55,7 @@ class Method(nn.Module):
 
     Settings: ClassVar[type[MethodSettings]]
     action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "continuous")  # see `Layout.kind`
+    searched: ClassVar[tuple[str, ...]] = ()  # the settings that a search with no `space` varies
     actor: Any
     progress: Tensor  # the share of `schedule_steps` that has passed
 
@@ -112,6 +113,15 @@ class Method(nn.Module):
                     values.copy_(theirs[name])
         if moved:
             torch._foreach_lerp_(moved, sources, self.settings.tau)
+
+    def targets(self) -> list[nn.Module]:
+        return [target for target, _ in self._followers]
+
+    def start_from(self, weights: Mapping[str, Tensor]) -> None:
+        """Take any part of a `state_dict`, and bring the targets up to it."""
+        self.load_state_dict(weights, strict=False)
+        for target, source in self._followers:
+            target.load_state_dict(source.state_dict(), strict=False)  # an actor's target has no normaliser
 
     def returns(
         self, batch: Trajectory, reward: Tensor, next_value: Tensor, trace: float = 0.0, individual: bool = False

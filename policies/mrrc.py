@@ -87,6 +87,7 @@ class MRRCNoIRR(ActorCritic):
     Actor: ClassVar[type[StochasticActor]] = StochasticActor
     Critic: ClassVar[type[nn.Module]] = MixedCritic
     action_kinds = CHOICE_KINDS
+    searched = ("actor_lr", "critic_lr", "gamma", "td_lambda", "entropy_weight")
 
     def __init__(self, spec: TeamSpec, settings: CooperativeSettings) -> None:
         super().__init__(spec, settings)

@@ -35,6 +35,7 @@ class PQN(Method):
 
     Settings = PQNSettings
     action_kinds = CHOICE_KINDS
+    searched = ("lr", "gamma", "td_lambda", "exploration_end")
 
     def __init__(self, spec: TeamSpec, settings: PQNSettings) -> None:
         super().__init__(spec, settings)

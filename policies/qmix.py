@@ -29,6 +29,7 @@ class VDN(Method):
 
     Settings: ClassVar[type[QLearningSettings]] = QLearningSettings
     action_kinds = CHOICE_KINDS
+    searched = ("lr", "tau", "gamma", "td_lambda", "exploration_steps")
 
     def __init__(self, spec: TeamSpec, settings: Any) -> None:
         super().__init__(spec, settings)

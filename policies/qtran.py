@@ -28,6 +28,7 @@ class QTRAN(Method):
 
     Settings = QTRANSettings
     action_kinds = CHOICE_KINDS
+    searched = ("lr", "tau", "gamma", "td_lambda", "nopt_weight")
 
     def __init__(self, spec: TeamSpec, s: QTRANSettings) -> None:
         super().__init__(spec, s)

@@ -15,7 +15,7 @@ import pytest
 
 from rl_service.jobs.files import load_job, parse_yaml
 from rl_service.rllib.workers import INTERFACE_VARIABLES
-from rl_service.runs.locations import destination
+from rl_service.runs.destination import destination
 from rl_service.sweeps.grid import parse_grid
 from rl_service.sweeps.trial import plan_grid
 

@@ -99,7 +99,7 @@ def test_a_storage_uri_that_cannot_be_opened_or_is_given_in_the_wrong_place():
 
 
 def test_a_store_that_works_and_then_denies(monkeypatch):
-    monkeypatch.setattr("rl_service.runs.remote.OUTAGE_SECONDS", 0)
+    monkeypatch.setattr("rl_service.storage.remote.OUTAGE_SECONDS", 0)
     with s3("team/") as server:
         uri = f"s3://HUSHone:HUSHtwo%2FHUSHthree@bucket/team/run{server.query}"
         assert "Results are in s3://***@bucket/team/run?" in said("train", *JOB, "--out", uri)

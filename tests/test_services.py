@@ -17,9 +17,10 @@ from tiny import small_overrides
 
 from rl_service import InputError, TrainingError
 from rl_service.helpers import memory
-from rl_service.runs import lease, locations
+from rl_service.runs import destination
 from rl_service.runs.tracking import TrackedRun
-from rl_service.runs.workspace import claimed
+from rl_service.storage import lease
+from rl_service.storage.workspace import claimed
 from rl_service.sweeps.tracking import Family
 
 TRAIN = ("train", "algorithm=vdn", "env=user_envs:Toy", "evaluation.episodes=1", *small_overrides("vdn"))
@@ -56,11 +57,13 @@ def test_a_deleted_experiment_is_named_with_its_remedy():
 @pytest.mark.parametrize(("artifacts", "accepted"), [(None, False), ("/gone/mlruns/1", False), ("s3://b/mlruns", True)])
 def test_a_ray_job_tracks_to_a_database_only_if_artifacts_have_a_home(artifacts, accepted, monkeypatch):
     experiment = artifacts and SimpleNamespace(artifact_location=artifacts)
-    monkeypatch.setattr(locations, "connect", lambda uri: SimpleNamespace(get_experiment_by_name=lambda _: experiment))
+    monkeypatch.setattr(
+        destination, "connect", lambda uri: SimpleNamespace(get_experiment_by_name=lambda _: experiment)
+    )
     monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "postgresql+psycopg2://mlflow@db/mlflow")
     if accepted:
-        assert locations.destination("/shared/run")[0] == "/shared/run"
+        assert destination.destination("/shared/run")[0] == "/shared/run"
     else:
         assert "a database keeps no artifacts" in refusal(*TRAIN, "--out", Path.cwd().parent / "run")
 

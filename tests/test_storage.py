@@ -8,8 +8,8 @@ from pyarrow import fs
 from support import cli, refusal
 
 from rl_service import InputError, TrainingError
-from rl_service.runs import lease
-from rl_service.runs.workspace import claimed
+from rl_service.storage import lease
+from rl_service.storage.workspace import claimed
 
 URI = "store://bucket/run"
 JOB = ("train", "algorithm=vdn", "env=spread", "evaluation={every: 500, episodes: 4}", "--out", URI)

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rl_service.contract.entities import parse_entities
 from rl_service.contract.observations import reader_for
-from rl_service.contract.specs import EnvSpec, TeamReward
+from rl_service.contract.specs import EnvSpec, TeamReward, declared_entities
 from rl_service.envs.batched import BatchedEnv, Seed, Step
 from rl_service.envs.outside.host import Exchange, GlobalRandomness, Host
 from rl_service.envs.outside.infos import say_full
@@ -171,9 +170,7 @@ def _spec(maker: EnvMaker) -> EnvSpec:
         "state": [state],
     }
     in_bytes = frozenset(name for name, readers in images.items() if all(r and r.has_bytes for r in readers))
-    first, *others = (reader.entities for reader in images["observation"])
-    entities = parse_entities(about.metadata.get("entities", []), "env: metadata.entities")
-    spec = replace(spec, entities=entities or (first if all(other == first for other in others) else ()))
+    spec = replace(spec, entities=declared_entities(about.metadata, spec.everyone))
     return replace(spec, reward_note=note, joint_up_to=maker.joint_actions, turns=about.turns, in_bytes=in_bytes)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rl_service.contract.specs import match_agents
+from rl_service.contract.specs import match_agents, role_of
 from rl_service.envs.batched import BatchedEnv, Step
 from rl_service.helpers.errors import InputError
 
@@ -63,7 +63,7 @@ def divide_agents(env: BatchedEnv, play: Iterator[Step], wanted: Teams, declared
     if unplaced := [agent for agent in rest if not any(agent in side for side in sides.values())]:
         sides = _sides(env, play, unplaced) | sides
     for name in wanted:
-        if name not in teams and name not in sides and (namesakes := [a for a in rest if name in (a, _role(a))]):
+        if name not in teams and name not in sides and (namesakes := [a for a in rest if name in (a, role_of(a))]):
             teams[name] = namesakes
             sides = {side: [agent for agent in members if agent not in namesakes] for side, members in sides.items()}
     for name, members in sides.items():
@@ -75,12 +75,8 @@ def divide_agents(env: BatchedEnv, play: Iterator[Step], wanted: Teams, declared
     return teams
 
 
-def _role(agent: str) -> str:
-    return re.sub(r"[-_ ]?\d+$", "", agent) or "agent"
-
-
 def _commonest_role(agents: Sequence[str]) -> str:
-    roles = list(map(_role, agents))
+    roles = list(map(role_of, agents))
     return max(roles, key=roles.count)
 
 
@@ -89,7 +85,7 @@ def _sides(env: BatchedEnv, play: Iterator[Step], agents: Sequence[str]) -> dict
         return {"team": list(agents)}
     roles: dict[str, list[str]] = {}
     for agent in agents:
-        roles.setdefault(_role(agent), []).append(agent)
+        roles.setdefault(role_of(agent), []).append(agent)
     rewards = RandomRewards(env, play)
     groups: list[list[str]] = []
     for members in roles.values():

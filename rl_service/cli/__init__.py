@@ -98,13 +98,39 @@ def report(
 
 
 @app.command()
+def tournament(
+    arguments: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="PLAYER PLAYER ... [KEY=VALUE ...]",
+            help="Runs, policy files, random or module:function; then changes to the first run's task.",
+        ),
+    ],
+    episodes: Annotated[int, typer.Option(min=1, max=10**6, help="For each pair of players, in each seat.")] = 100,
+    opening: Annotated[
+        int | None,
+        typer.Option(min=0, help="Steps at random that begin each game; by default 2 if all would be alike."),
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Play saved policies and scripts against each other, and rate them."""
+    from rl_service.cli.tournament import tournament_command
+
+    tournament_command(arguments, episodes, opening, json)
+
+
+@app.command()
 def export(
-    run: RunPath, out: Annotated[str, typer.Option(metavar="FILE.onnx", help="The file to write.")], best: Best = False
+    run: RunPath,
+    out: Annotated[str, typer.Option(metavar="FILE.onnx", help="The file to write.")],
+    overrides: Overrides = None,
+    best: Best = False,
+    any_agents: Annotated[bool, typer.Option("--any-agents", help="Leave the number of agents open.")] = False,
 ) -> None:
     """Write a run's policy as ONNX."""
     from rl_service.cli.export import export_command
 
-    export_command(run, out, best)
+    export_command(run, overrides or [], out, best, any_agents)
 
 
 @app.command()

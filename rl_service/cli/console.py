@@ -3,11 +3,12 @@
 import logging
 import signal
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any
 
 from rich.console import Console
+from rich.table import Column, Table
 
 from rl_service.helpers.uris import without_secrets
 
@@ -45,3 +46,12 @@ def stop_on_signals(stop: threading.Event) -> None:
 
     signal.signal(signal.SIGINT, ask)
     signal.signal(signal.SIGTERM, ask)
+
+
+def print_table(title: str, rows: Iterable[tuple[str, ...]]) -> None:
+    table = Table(Column(no_wrap=True), box=None, show_header=False)
+    for row in rows:
+        table.add_row(*row)
+    output = Console(markup=False, highlight=False, emoji=False)
+    output.width = output.width if output.is_terminal else 200
+    output.print(title, table, "", sep="\n")

@@ -8,8 +8,8 @@ from rl_service.cli.outputs import output_file
 from rl_service.cli.verdict import verdict
 from rl_service.helpers.files import strict_json
 from rl_service.jobs.files import merged, parse_overrides
-from rl_service.runs.workspace import readable
 from rl_service.saved.video import SUFFIXES, write_video
+from rl_service.storage.workspace import readable
 
 
 def evaluate_command(

@@ -7,8 +7,8 @@ from rl_service.helpers.uris import shown
 from rl_service.reports.folder import OWN_NAMES, PAGE
 from rl_service.reports.loading import FILES, load_settings
 from rl_service.reports.report import Report
-from rl_service.runs.locations import inside, is_uri
-from rl_service.runs.workspace import claimed, readable
+from rl_service.storage.locations import inside, is_uri
+from rl_service.storage.workspace import claimed, readable
 
 
 def report_command(sweeps: list[str], out: str | None, metric: str | None, threshold: float | None) -> None:

@@ -21,8 +21,9 @@ from rich.table import Column, Table
 from rl_service.cli.console import console, figures, headline, say, stop_on_signals
 from rl_service.helpers.errors import TrainingError
 from rl_service.jobs.files import load_job, names_file, parse_overrides
-from rl_service.runs.locations import destination, inside, is_uri
-from rl_service.runs.workspace import claimed
+from rl_service.runs.destination import destination, is_new
+from rl_service.storage.locations import inside, is_uri
+from rl_service.storage.workspace import claimed
 from rl_service.sweeps.grid import Grid, parse_grid
 
 if TYPE_CHECKING:
@@ -67,11 +68,13 @@ def sweep_command(arguments: list[str], out: str | None, dry_run: bool, allow_ch
     files = [argument for argument in arguments if names_file(argument)]
     grid = parse_grid(load_job(arguments), parse_overrides([word for word in arguments if word not in files]))
     from rl_service.sweeps.directory import OWN_FILES, WINNERS, SweepDirectory, as_first_resolved  # slow to import
-    from rl_service.sweeps.trial import disk_bytes, plan_grid
+    from rl_service.sweeps.trial import check_starts, disk_bytes, plan_grid
 
     here = os.environ.get("RAY_ADDRESS", "local") == "local"
     plans = plan_grid(grid, here)
     disk = disk_bytes(grid, plans)
+    if is_new(out):
+        check_starts(grid)
     if dry_run:
         _print_costs(grid, plans, disk)
         return
@@ -114,7 +117,7 @@ def _print_costs(grid: Grid, plans: Sequence[Sequence[Planned]], disk: int) -> N
     rows = zip(grid.cells, steps, memory, strict=True)
     _print_lines([(cell.label, f"{count:>13,} steps  {size:6.2f} GB") for cell, count, size in rows])
     seeds, search = len(grid.seeds), grid.search
-    each = f"({search.trials} tried × {search.seeds or seeds} + {seeds} fresh)" if search else seeds
+    each = f"({search.trials} tried × {search.seeds or seeds} + {grid.confirmed * seeds} fresh)" if search else seeds
     on = f" × {tasks} tasks" if tasks > 1 else ""
     print(f"Trials: {len(grid.cells) * grid.trials_per_cell:,} = {len(grid.cells):,} settings × {each} seeds{on}")
     print(f"Steps: {sum(steps) * grid.trials_per_cell:,} in all")

@@ -14,10 +14,10 @@ from rl_service.cli.verdict import verdict
 from rl_service.helpers.errors import InputError
 from rl_service.jobs.files import load_job
 from rl_service.jobs.schema import SWEEP_KEYS, Job
+from rl_service.runs.destination import destination, is_new
 from rl_service.runs.directory import RunDirectory
-from rl_service.runs.locations import destination
 from rl_service.runs.metrics import Row, evaluation_in
-from rl_service.runs.workspace import claimed
+from rl_service.storage.workspace import claimed
 
 if TYPE_CHECKING:
     from rl_service.runs.train import Run
@@ -97,6 +97,8 @@ def _train(arguments: list[str], out: str | None, allow_changed_code: bool, prog
 
     plan = make_plan(requested)
     plan.check_resources()
+    if is_new(out):  # so that a refusal leaves no directory behind
+        plan.start.check()
     job = plan.record
     location, tracking_uri = destination(out, job["algorithm"], job["env"])
     with claimed(location) as workspace:

@@ -1,5 +1,6 @@
 """What an environment and a team look like: the sizes that networks and arrays are built from."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -10,7 +11,7 @@ import numpy as np
 from gymnasium.spaces import Space
 
 from rl_service.contract.actions import MAX_JOINT, Layout
-from rl_service.contract.entities import Entities
+from rl_service.contract.entities import Entities, parse_entities
 from rl_service.contract.spaces import AgentCodec
 from rl_service.helpers.errors import InputError, suggestion
 
@@ -124,6 +125,18 @@ class EnvSpec:
 
     def team(self, agents: Sequence[str]) -> TeamSpec:
         return replace(self.everyone, codecs={agent: self.everyone.codecs[agent] for agent in agents})
+
+
+def declared_entities(metadata: Mapping[str, Any], everyone: TeamSpec) -> tuple[Entities, ...]:
+    """Those in an environment's metadata, or else the Sequence spaces that all its agents have."""
+    first, *others = (codec.read.entities for codec in everyone.codecs.values())
+    listed = parse_entities(metadata.get("entities", []), "env: metadata.entities")
+    return listed or (first if all(other == first for other in others) else ())
+
+
+def role_of(agent: str) -> str:
+    """`red` for `red_0`."""
+    return re.sub(r"[-_ ]?\d+$", "", agent) or "agent"
 
 
 class TeamReward(NamedTuple):

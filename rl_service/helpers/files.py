@@ -13,8 +13,8 @@ from rl_service.helpers.errors import InputError
 
 FORMAT = 2  # of run directories, checkpoints and policies
 IDENTITY, JOB, RESULT, METRICS, CHECKPOINTS = "run.json", "job.yaml", "result.json", "metrics.csv", "checkpoints"
-SWEEP, EARLIER = "sweep.json", "earlier"
-FINAL, BEST = "policy.safetensors", "best_policy.safetensors"
+SWEEP, EARLIER, SNAPSHOTS = "sweep.json", "earlier", "snapshots"
+FINAL, BEST, CRITICS = "policy.safetensors", "best_policy.safetensors", "critics.safetensors"
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, FileNotFoundError, RecursionError, csv.Error)
 
 

@@ -16,7 +16,7 @@ Fingerprint = dict[str, str]
 
 TASK_KEY = re.compile(
     r"env|env_config\..*|episode_limit|team_reward|team_mean_over|adapter|teams\..*\.(agents|policy|script)"
-    r"|fingerprint\..*"
+    r"|self_play|evaluation\.opponents|fingerprint\..*"
 )
 THEN = " then "  # joins the digests of the code that a run went on with
 GO_ON = "--allow-changed-code"

@@ -8,13 +8,16 @@ from typing import Any
 from rl_service.contract.specs import TeamSpec
 from rl_service.envs.outside.description import LONG_EPISODE
 from rl_service.helpers.errors import InputError
+from rl_service.jobs.players import is_script, saved_actor
 from rl_service.jobs.presets import preset_layers, preset_settings
 from rl_service.jobs.schema import Evaluation, Job, TeamJob
-from rl_service.jobs.stage import algorithm_of, saved_actor, scripted_actors, set_stage, task_fingerprint
+from rl_service.jobs.stage import algorithm_of, opponents_of, scripted_actors, set_stage, task_fingerprint
+from rl_service.jobs.warm_start import WarmStart, gentler
 from rl_service.policies import METHODS, method_class, method_name
 from rl_service.policies.networks.choice import encoder_name
 from rl_service.policies.settings import OffPolicySettings
 from rl_service.saved.policy import load_policy
+from rl_service.storage.locations import absolute
 from rl_service.training.plan import Learning, Plan
 from rl_service.training.stage import Stage
 from rl_service.training.teams import Team
@@ -29,7 +32,9 @@ def make_plan(requested: Mapping[str, Any]) -> Plan:
     algorithm, stage = method_name(job.algorithm), set_stage(job)
     leader = stage.teams[0]
     steps = job.steps or preset_settings(algorithm, job.preset, stage.task, leader.spec)["steps"]
-    learning = _plan_learning(job, stage, steps)
+    _check_self_play(job, stage)
+    warm = WarmStart(job)
+    learning = _plan_learning(job, stage, steps, warm)
     frozen, entries = {}, dict(job.teams)
     for team in stage.teams:
         entry = job.team(team.name)
@@ -48,6 +53,7 @@ def make_plan(requested: Mapping[str, Any]) -> Plan:
     periodic = (
         job.evaluation.periodic_episodes or job.evaluation.episodes or min(episodes, PERIODIC_EPISODES, affordable)
     )
+    opponents = [each if is_script(each) else absolute(each) for each in job.evaluation.opponents]
     decided = {
         "algorithm": algorithm,
         "env": stage.make_env.env,
@@ -56,14 +62,26 @@ def make_plan(requested: Mapping[str, Any]) -> Plan:
         "joint_actions": stage.make_env.joint_actions,
         "training": _dump(learning[leader.name].settings),
         "steps": steps,
-        "evaluation": Evaluation(every=every, episodes=episodes, periodic_episodes=periodic),
+        "evaluation": Evaluation(every=every, episodes=episodes, periodic_episodes=periodic, opponents=opponents),
+        "init_from": warm.location,
         "teams": entries,
     }
     replay_bytes = sum(each.replay_bytes(stage.spec.compact) for each in learning.values())
     scripted = scripted_actors(job, stage)
     record, fingerprint = job.model_copy(update=decided).as_data(), task_fingerprint(stage, frozen, scripted)
     counts = replay_bytes, steps, every, episodes, periodic
-    return Plan(stage, learning, frozen, scripted, job.seed, job.resources, *counts, record, fingerprint)
+    players = learning, frozen, scripted, opponents_of(job, stage), warm.start(learning)
+    return Plan(stage, *players, job.seed, job.resources, *counts, record, fingerprint)
+
+
+def _check_self_play(job: Job, stage: Stage) -> None:
+    if job.self_play and not stage.self_play:
+        raise InputError(
+            f"self_play: no other team has the spaces of {stage.teams[0].name} and is left to learn as it does; "
+            f"the teams are {', '.join(team.name for team in stage.teams)}, and `teams` changes them"
+        )
+    if not job.self_play and job.evaluation.opponents != Evaluation().opponents:
+        raise InputError("evaluation.opponents is for self_play; otherwise set teams.NAME.script or teams.NAME.policy")
 
 
 def fitting_algorithms(spec: TeamSpec) -> list[str]:
@@ -74,18 +92,21 @@ def _dump(settings: Any) -> dict[str, Any]:
     return dict(sorted(settings.model_dump(mode="json").items()))
 
 
-def _plan_learning(job: Job, stage: Stage, steps: int) -> dict[str, Learning]:
-    algorithms = [(team, algorithm) for team in stage.teams if (algorithm := algorithm_of(job, team))]
-    alone = [_learning(job, stage, team, algorithm, {"schedule_steps": steps}, {}) for team, algorithm in algorithms]
+def _plan_learning(job: Job, stage: Stage, steps: int, warm: WarmStart) -> dict[str, Learning]:
+    own = [team for team in stage.teams if team not in stage.seats[1:]]
+    algorithms = [(team, algorithm) for team in own if (algorithm := algorithm_of(job, team))]
+
+    def planned(shared: dict[str, Any]) -> dict[str, Learning]:
+        return {
+            team.name: _learning(job, stage, team, name, warm.settings(team, name) | {"schedule_steps": steps}, shared)
+            for team, name in algorithms
+        }
+
+    alone = planned({})
     if len(alone) == 1:
-        return {alone[0].team.name: alone[0]}
-    shared = {
-        "num_envs": alone[0].settings.num_envs,
-        "rollout_length": max(each.settings.rollout_length for each in alone),
-    }
-    return {
-        team.name: _learning(job, stage, team, name, {"schedule_steps": steps}, shared) for team, name in algorithms
-    }
+        return alone
+    settings = [each.settings for each in alone.values()]
+    return planned({"num_envs": settings[0].num_envs, "rollout_length": max(s.rollout_length for s in settings)})
 
 
 def _learning(
@@ -109,6 +130,9 @@ def _learning(
         algorithm, job.preset, stage.task, team.spec, about.episode_steps > LONG_EPISODE, stage.evaluation_copies >= 200
     )
     del preset["steps"]
+    layers, seats = preset_layers(algorithm, job.preset), len(stage.seats) if team is stage.teams[0] else 1
+    preset |= layers.get("self_play", {}) if seats > 1 else {}
+    preset |= gentler(dict(kind.Settings.parse(preset, section))) if job.init_from else {}
     if about.own_process and about.one_process:
         if given.get("num_envs", 1) > 1:
             raise InputError(f"{section}.num_envs: only one copy of this environment can be open at a time")
@@ -116,9 +140,9 @@ def _learning(
         preset |= {"num_envs": 1, "rollout_length": usual.num_envs * usual.rollout_length}
     settings = kind.Settings.parse(preset | defaults | given | shared, section)
     if getattr(settings, "recurrent", False):
-        preset |= preset_layers(algorithm, job.preset).get("recurrent", {})
+        preset |= layers.get("recurrent", {})
         settings = kind.Settings.parse(preset | defaults | given | shared, section)
-    learning = Learning(team, algorithm, kind, settings)
+    learning = Learning(team, algorithm, kind, settings, seats)
     if encoder_name(team.spec, learning.settings) != "flat":
         learning.build(0)  # which refuses an encoder that does not fit
     if job.preset == "default" and "replay_size" not in given:
@@ -131,6 +155,6 @@ def _learning(
         rows = (
             (stage.spec.episode_limit or 0) + 2 if sampling.whole_episodes else sampling.burn_in + sampling.window + 1
         )
-        if s.replay_size < rows * s.num_envs:
-            raise InputError(f"{section}.replay_size: {s.num_envs} copies need at least {rows * s.num_envs:,} steps")
+        if s.replay_size < (least := rows * learning.columns):
+            raise InputError(f"{section}.replay_size: {s.num_envs} copies need at least {least:,} steps")
     return learning

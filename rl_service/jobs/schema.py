@@ -1,5 +1,6 @@
 """The keys of a job."""
 
+from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -23,6 +24,14 @@ class Evaluation(Settings):
     periodic_episodes: int | None = setting(
         None, "Episodes in each evaluation on the way; by default `episodes` if given, else at most 100", ge=1, le=10**7
     )
+    opponents: list[str] = setting(
+        ["random"], "With self_play, the fixed opponents: random, module:function, or saved policies", min_length=1
+    )
+
+    @field_validator("opponents", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, opponents: Any) -> Any:
+        return [opponents] if isinstance(opponents, str) else opponents
 
 
 SECTIONS: dict[str, type[Settings]] = {"evaluation": Evaluation, "resources": Resources}
@@ -60,6 +69,10 @@ class Job(Settings):
     evaluation: Evaluation = setting(Evaluation(), "How often, and how much")
     resources: Resources = setting(Resources(), "Where it runs; may change when a run is resumed")
     teams: dict[str, TeamJob] = setting({}, "Who plays with which algorithm, saved policy or script")
+    self_play: bool = setting(False, "Opposed teams with equal spaces share one learner")
+    init_from: str | None = setting(
+        None, "Start from the weights of a run or a policy file; of a sweep, from its run with this seed", min_length=1
+    )
     team_reward: Literal["mean", "sum"] = setting("mean", "How an outside environment's rewards make the team's")
     team_mean_over: Literal["possible", "present"] = setting(
         "possible", "The mean counts all the team's agents, or only those paid on the step, which can pay for leaving"
@@ -73,6 +86,11 @@ class Job(Settings):
     joint_actions: int | None = setting(
         None, "An agent's choices are made as one, up to this many combinations; by default 32", ge=0, le=4096
     )
+
+    @field_validator("init_from", mode="before")
+    @classmethod
+    def _path_is_text(cls, source: Any) -> Any:
+        return str(source) if isinstance(source, PurePath) else source
 
     @classmethod
     def parse(cls, values: Any, section: str = "") -> Self:

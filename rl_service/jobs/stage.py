@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import replace
 
 from rl_service.contract.actions import MAX_JOINT
 from rl_service.contract.specs import TeamReward
@@ -9,10 +10,13 @@ from rl_service.envs import EnvMaker
 from rl_service.helpers.errors import InputError
 from rl_service.jobs.fingerprints import code_fingerprint, policy_fingerprint
 from rl_service.jobs.identity import Fingerprint
+from rl_service.jobs.players import is_script, player_names, seat_actors
 from rl_service.jobs.schema import Job
 from rl_service.policies import method_class, method_name
 from rl_service.policies.actors import Actor
-from rl_service.saved.policy import describe_team, load_policy
+from rl_service.saved.actors import describe_team
+from rl_service.saved.policy import load_policy
+from rl_service.training.evaluation import Opponents
 from rl_service.training.scripts import scripted_actor
 from rl_service.training.stage import Stage
 from rl_service.training.teams import Team, arrange_teams
@@ -29,17 +33,20 @@ def set_stage(job: Job) -> Stage:
     make_env = EnvMaker(job.env, job.env_config, wanted, reward, job.episode_limit, job.adapter, *hosting, *joining)
     make_env = make_env.resolved()
     with closing(make_env(1, 0)) as env:
-        teams = arrange_teams(env.spec, wanted)
+        # A state is the same for both sides, so self-play's critics could not tell whose value they give.
+        teams = arrange_teams(replace(env.spec, state_size=0) if job.self_play else env.spec, wanted)
     leading = [team for team in teams if algorithm_of(job, team) == method_name(job.algorithm)]
     if not leading:
         raise InputError(f"teams: no team is left to learn with the job's algorithm, {job.algorithm}")
     # A team that names its algorithm is an opponent, even when a sweep makes that algorithm the job's too.
     scored = min(leading, key=lambda team: bool(job.team(team.name).algorithm))
-    references = [job.env, *(team.script for team in job.teams.values())]
+    twins = [team for team in leading if job.self_play and team is not scored and team.is_like(scored)]
+    seats = [scored, *(team for team in twins if not (job.team(team.name).algorithm or job.team(team.name).training))]
+    references = [job.env, *(team.script for team in job.teams.values()), *filter(is_script, job.evaluation.opponents)]
     modules = [name.rpartition(":")[0] for name in references if isinstance(name, str) and ":" in name]
     modules += [getattr(make_env.factory, "__module__", ""), getattr(env, "module", "")]
     teams.sort(key=lambda team: team is not scored)
-    return Stage(make_env, env.spec, teams, env.evaluation_copies, modules, job.resources.tapes)
+    return Stage(make_env, env.spec, teams, env.evaluation_copies, modules, job.resources.tapes, seats)
 
 
 def _joint_actions(job: Job) -> int:
@@ -49,7 +56,8 @@ def _joint_actions(job: Job) -> int:
     algorithms = [job.algorithm, *(team.algorithm for team in job.teams.values() if team.algorithm)]
     if any("factored" not in method_class(name).action_kinds for name in algorithms):
         return MAX_JOINT
-    if any(team.script not in (None, "random") for team in job.teams.values()):
+    scripts = [*(team.script for team in job.teams.values()), *filter(is_script, job.evaluation.opponents)]
+    if any(script not in (None, "random") for script in scripts):
         return MAX_JOINT
     saved = (load_policy(team.policy, imports=True).actors for team in job.teams.values() if team.policy)
     codecs = [codec.actions for actors in saved for actor in actors.values() for codec in actor.spec.codecs.values()]
@@ -67,23 +75,12 @@ def task_fingerprint(stage: Stage, frozen: Mapping[str, Actor], scripted: Mappin
     return scored | code_fingerprint(stage.modules) | policy_fingerprint(spaces, named_arrays(frozen), frozen)
 
 
-def saved_actor(actors: Mapping[str, Actor], team: Team, origin: str) -> Actor:
-    """The saved actor that fits `team`."""
-    for actor in actors.values():
-        if actor.spec.agents == team.spec.agents:
-            for agent, saved in actor.spec.codecs.items():
-                wanted = team.spec.codecs[agent]
-                if (saved.observation_size, saved.action_space) != (wanted.observation_size, wanted.action_space):
-                    raise InputError(
-                        f"{origin}: agent '{agent}' was trained on {saved.observation_size} observed values and "
-                        f"{saved.action_space}, but here it has {wanted.observation_size} and {wanted.action_space}"
-                    )
-                if saved.actions.counts != wanted.actions.counts:
-                    needed = saved.actions.counts[0] if saved.actions.is_joint else 0
-                    raise InputError(f"{origin}: agent '{agent}' was trained with joint_actions: {needed}; set that")
-            return actor
-    saved_teams = "; ".join(", ".join(actor.spec.agents) for actor in actors.values())
-    raise InputError(f"{origin}: the policy acts for {saved_teams}, but the team is {', '.join(team.spec.agents)}")
+def opponents_of(job: Job, stage: Stage) -> Opponents:
+    """Those that self-play is scored against."""
+    if not stage.self_play:
+        return {}
+    references, key = job.evaluation.opponents, "evaluation.opponents"
+    return {name: seat_actors(each, stage.seats, key) for name, each in player_names(references, key).items()}
 
 
 def algorithm_of(job: Job, team: Team) -> str | None:

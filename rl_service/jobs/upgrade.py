@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rl_service.envs import TASKS
-from rl_service.jobs.files import merged
+from rl_service.jobs.files import layered
 
 # What format 1 did where it had no key. Today's presets must not fill these in.
 IMPLIED_TRAINING = {
@@ -44,7 +44,8 @@ def upgraded_job(job: dict[str, Any]) -> dict[str, Any]:
     }
     implied = {"team_mean_over": "possible", "adapter": 2} if built_in else {"team_mean_over": "present", "adapter": 1}
     lacking = {} if "team_mean_over" in job else {"joint_actions": 4096, **implied}  # every job since format 2 has it
-    return merged(_with_implied(job, built_in), {"teams": teams, **lacking})
+    later = {"self_play": False, "init_from": None, "evaluation": {"opponents": ["random"]}}
+    return layered(job, later, _with_implied(job, built_in), {"teams": teams, **lacking})
 
 
 def _with_implied(learner: Mapping[str, Any], built_in: bool) -> dict[str, Any]:

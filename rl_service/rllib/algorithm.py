@@ -41,9 +41,9 @@ class MethodAlgorithm(Algorithm):
 
     config: Any
 
-    def __init__(self, config: Any = None, *, plan: Plan | None = None, **kwargs: Any) -> None:
-        """A caller that has resolved its job gives the `plan`, and no config."""
-        self._given_plan = plan
+    def __init__(self, config: Any = None, *, plan: Plan | None = None, restoring: bool = False, **kwargs: Any) -> None:
+        """A caller that has resolved its job gives the `plan`, and no config. `restoring`, it needs no `init_from`."""
+        self._given_plan, self._restoring = plan, restoring
         with without_route_lookup():
             super().__init__(config={"job": plan.live_record} if plan else config or {}, **kwargs)
 
@@ -55,6 +55,8 @@ class MethodAlgorithm(Algorithm):
     def setup(self, config: MethodConfig) -> None:
         self._asked, plan = config, self._given_plan or make_plan(config.to_job())
         plan.check_resources()
+        if not self._restoring:
+            plan.start.check()
         if plan.stage.spec.reward_note:
             logging.getLogger("rl_service").warning(plan.stage.spec.reward_note)
         logging.getLogger("ray.rllib").setLevel(config.log_level)
@@ -107,7 +109,8 @@ class MethodAlgorithm(Algorithm):
         """The current policy, as `load_policy` would give it. It shares the algorithm's weights."""
         about = {key: self.plan.record[key] for key in ("algorithm", "env", "team_reward", "team_mean_over")}
         about |= {"agents": self.plan.stage.spec.everyone.agents, "env_steps": self.env_steps}
-        return Policy(self.rounds.actors | self.plan.frozen, about | {"evaluation": self.rounds.evaluation})
+        about |= {"init_from": self.rounds.origin} if self.rounds.origin else {}
+        return Policy(self.rounds.team_actors, about | {"evaluation": self.rounds.evaluation})
 
     def set_weights(self, weights: dict[str, Any]) -> None:
         """Any part of what `get_weights` gives, for the learners and the runners."""
@@ -125,7 +128,7 @@ class MethodAlgorithm(Algorithm):
 
     def get_ctor_args_and_kwargs(self) -> tuple[tuple, dict[str, Any]]:
         """A job outlives Ray's versions better than a pickled config."""
-        return ({"job": self.plan.live_record, **self.config.stock_options()},), {}
+        return ({"job": self.plan.live_record, **self.config.stock_options()},), {"restoring": True}
 
     def save_to_path(self, path: str | Path | None = None, **kwargs: Any) -> str:
         """A directory for `restore_from_path`, `from_checkpoint` and `load_policy`."""

@@ -12,6 +12,7 @@ from rl_service.helpers.errors import InputError
 from rl_service.helpers.files import (
     BEST,
     CHECKPOINTS,
+    CRITICS,
     EARLIER,
     FINAL,
     FORMAT,
@@ -19,6 +20,7 @@ from rl_service.helpers.files import (
     JOB,
     METRICS,
     RESULT,
+    SNAPSHOTS,
     atomic_write,
     digest,
     read_stamped,
@@ -39,7 +41,7 @@ if TYPE_CHECKING:
 
 CHECKPOINTS_KEPT = 2  # the one before the newest is the way out of a damaged disk block
 CHECKPOINT_NAME = "[0-9]" * 12 + ".npz"
-RESULTS = (JOB, METRICS, FINAL, BEST, RESULT)
+RESULTS = (JOB, METRICS, FINAL, BEST, CRITICS, RESULT)
 
 
 def read_result(path: Path) -> dict[str, Any] | None:
@@ -121,7 +123,7 @@ class RunDirectory:
         return job
 
     def _results(self) -> list[str]:
-        return [name for name in (*RESULTS, CHECKPOINTS, EARLIER) if (self.path / name).exists()]
+        return [name for name in (*RESULTS, CHECKPOINTS, EARLIER, SNAPSHOTS) if (self.path / name).exists()]
 
     def begin(self, requested: Mapping[str, Any], job: dict[str, Any], fingerprint: Fingerprint) -> None:
         """Record the job, and set aside a result that it supersedes."""

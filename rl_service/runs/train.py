@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_service.helpers.errors import Interrupted, WorkerLost
-from rl_service.helpers.files import BEST, FINAL, JOB, METRICS, RESULT
+from rl_service.helpers.files import BEST, CRITICS, FINAL, JOB, METRICS, RESULT, SNAPSHOTS
 from rl_service.jobs.files import flattened
 from rl_service.jobs.identity import continued_fingerprint, digest_of, setting_of, task_of
 from rl_service.rllib.algorithm import MethodAlgorithm
@@ -19,8 +19,10 @@ from rl_service.rllib.algorithms import algorithm_classes
 from rl_service.runs.directory import RunDirectory
 from rl_service.runs.metrics import Row, evaluation_in, read_rows, report_row
 from rl_service.runs.tracking import TrackedRun, Tracker
-from rl_service.runs.workspace import Workspace
+from rl_service.saved.weights import write_weights
+from rl_service.storage.workspace import Workspace
 from rl_service.training.plan import Plan
+from rl_service.training.transfer import account_of
 
 # A stop may allow no time to save: `ray job stop` gives 3 s. So checkpoints come as often as they cost little.
 SHORTEST_GAP, LONGEST_GAP, SAVING_SHARE = 10, 600, 0.02
@@ -94,7 +96,7 @@ class Run:
     def _attempt(self) -> dict[str, Any]:
         saved = self.directory.load_checkpoint() or {"rows": 0, "wall_seconds": 0.0, "best_return": None}
         self.directory.metrics.read(saved["rows"])
-        algorithm = algorithm_classes(self.plan.scored.algorithm)[0](plan=self.plan)
+        algorithm = algorithm_classes(self.plan.scored.algorithm)[0](plan=self.plan, restoring="algorithm" in saved)
         algorithm.rounds.between_rounds = partial(self._save_if_due, algorithm)
         try:
             self._resume(algorithm, saved)
@@ -114,6 +116,10 @@ class Run:
         self._best_return = saved["best_return"]
         if not self._tracker:  # on a restart in this process, the clock has kept running
             self._earlier_seconds = saved["wall_seconds"]
+        if (origin := algorithm.rounds.origin) and not self.directory.checkpoints():
+            log.info(account_of(origin))
+            self._save_checkpoint(algorithm)  # from now on the run needs no source
+            self.workspace.publish()
 
     @property
     def _wall_seconds(self) -> float:
@@ -154,6 +160,9 @@ class Run:
         if evaluated_return is not None and (self._best_return is None or evaluated_return > self._best_return):
             self._best_return = evaluated_return
             policy.save(self.directory.path / BEST)
+        if evaluated_return is not None and self.plan.stage.self_play:
+            (folder := self.directory.path / SNAPSHOTS).mkdir(exist_ok=True)
+            policy.save(folder / f"{algorithm.env_steps:012d}.safetensors")
 
     def _save_checkpoint(self, algorithm: MethodAlgorithm) -> None:
         state = {
@@ -168,6 +177,7 @@ class Run:
         evaluation, job = algorithm.evaluate(test=True), self.plan.record
         self.workspace.check_owned()
         algorithm.team_policy().save(self.directory.path / FINAL)
+        write_weights(self.directory.path / CRITICS, algorithm.rounds.learners.first("critic_weights"))
         result = {key: job[key] for key in ("algorithm", "env", "seed")}
         result |= {
             "env_steps": algorithm.env_steps,
@@ -175,6 +185,7 @@ class Run:
             "wall_seconds": round(self._wall_seconds, 1),
             "evaluation": evaluation,
         }
+        result |= {"init_from": algorithm.rounds.origin} if algorithm.rounds.origin else {}
         self.directory.finish(result)
         if self.plan.resources.lean_checkpoints:
             self.directory.drop_checkpoints()

@@ -22,8 +22,9 @@ from rl_service.helpers.files import FORMAT, atomic_write, strict_json
 from rl_service.policies.actors import Actor
 from rl_service.policies.inputs import PREVIOUS_REWARD
 from rl_service.saved.policy import Policy
+from rl_service.saved.resizing import for_one_agent
 
-EXAMPLE_BATCH = 7  # torch would fix a batch of 0 or 1 into the graph
+EXAMPLE_BATCH, EXAMPLE_TEAM = 7, 11  # torch would fix a size of 0 or 1 into the graph
 
 
 class OwnActions(nn.Module):
@@ -45,7 +46,7 @@ class OwnActions(nn.Module):
     def forward(self, action: Tensor) -> list[Tensor]:
         """The whole, then each part of a Tuple or a Dict in its own shape."""
         action = action if action.ndim == 3 else action[..., None]
-        action = action.gather(2, self.source.expand(action.shape[0], -1, -1))
+        action = action.gather(2, self.source.expand(*action.shape[:2], -1))
         flat = action.long() // self.stride % self.count + self.low.long()
         if self.layout.dials:
             low, high = self.low.float(), self.high.float()
@@ -74,14 +75,17 @@ def _sources(codec: ActionCodec, branches: int) -> Iterator[tuple[float, ...]]:
 class TeamGraph(nn.Module):
     """One actor, with the batch axis first, and its carry as separate tensors."""
 
-    def __init__(self, actor: Actor, prefix: str) -> None:
+    def __init__(self, actor: Actor, prefix: str, any_agents: bool) -> None:
         super().__init__()
+        self.trained = actor.spec
+        agents = EXAMPLE_TEAM if any_agents else actor.spec.size
+        actor = for_one_agent(actor) if any_agents else actor  # whose tables broadcast to any number
         self.actor, self.own_actions, spec = deepcopy(actor), OwnActions(actor.spec), actor.spec
         self.returned = [name for name in actor.carry_sizes if name != PREVIOUS_REWARD]
         self.inputs = {
-            f"{prefix}observation": torch.zeros(EXAMPLE_BATCH, spec.size, spec.observation_size),
-            f"{prefix}action_mask": torch.ones(EXAMPLE_BATCH, spec.size, spec.action_size, dtype=torch.bool),
-        } | {prefix + name: torch.zeros(EXAMPLE_BATCH, spec.size, size) for name, size in actor.carry_sizes.items()}
+            f"{prefix}observation": torch.zeros(EXAMPLE_BATCH, agents, spec.observation_size),
+            f"{prefix}action_mask": torch.ones(EXAMPLE_BATCH, agents, spec.action_size, dtype=torch.bool),
+        } | {prefix + name: torch.zeros(EXAMPLE_BATCH, agents, size) for name, size in actor.carry_sizes.items()}
         self.state = {prefix + name: f"{prefix}next_{name}" for name in self.returned}
         self.outputs = [*(f"{prefix}action{path}" for path in ["", *self.own_actions.leaves]), *self.state.values()]
         self.exists, self.idle = torch.tensor(spec.full_masks), torch.tensor(spec.actions.idle_mask())
@@ -96,7 +100,7 @@ class TeamGraph(nn.Module):
         return [*self.own_actions(action.transpose(0, 1)), *(carry[name].transpose(0, 1) for name in self.returned)]
 
     def describe(self) -> dict[str, Any]:
-        codecs = self.actor.spec.codecs
+        codecs = self.trained.codecs
         return {
             "agents": list(codecs),
             "decentralised": self.actor.decentralised,
@@ -113,9 +117,10 @@ class TeamGraph(nn.Module):
 class PolicyGraph(nn.Module):
     """Teams side by side. Where there are several, each one's tensors are named `<team>/...`."""
 
-    def __init__(self, actors: dict[str, Actor]) -> None:
+    def __init__(self, actors: dict[str, Actor], any_agents: bool) -> None:
         super().__init__()
-        self.teams = {team: TeamGraph(actor, f"{team}/" if len(actors) > 1 else "") for team, actor in actors.items()}
+        prefixes = {team: f"{team}/" if len(actors) > 1 else "" for team in actors}
+        self.teams = {team: TeamGraph(actor, prefixes[team], any_agents) for team, actor in actors.items()}
         self.graphs = nn.ModuleList(self.teams.values())
         self.inputs = {name: example for graph in self.teams.values() for name, example in graph.inputs.items()}
         self.outputs = [name for graph in self.teams.values() for name in graph.outputs]
@@ -125,16 +130,21 @@ class PolicyGraph(nn.Module):
         return [output for graph in self.teams.values() for output in graph(*(named[name] for name in graph.inputs))]
 
 
-def export_onnx(policy: Policy, path: str | Path) -> dict[str, Any]:
+def export_onnx(policy: Policy, path: str | Path, any_agents: bool = False) -> dict[str, Any]:
     """Write `policy`, and return the description that the file's `rl_service` metadata holds."""
-    graph, batch = PolicyGraph(policy.actors).eval().requires_grad_(False), torch.export.Dim("batch")
+    graph, batch = PolicyGraph(policy.actors, any_agents).eval().requires_grad_(False), torch.export.Dim("batch")
+    axes = [
+        {0: batch} | ({1: torch.export.Dim(f"agents_{index}" if index else "agents")} if any_agents else {})
+        for index, team in enumerate(graph.teams.values())
+        for _ in team.inputs
+    ]
     with _quiet():
         program = torch.onnx.export(
             graph,
             (list(graph.inputs.values()),),
             input_names=list(graph.inputs),
             output_names=graph.outputs,
-            dynamic_shapes=([{0: batch}] * len(graph.inputs),),
+            dynamic_shapes=(axes,),
             verbose=False,
         )
     assert program
@@ -142,7 +152,13 @@ def export_onnx(policy: Policy, path: str | Path) -> dict[str, Any]:
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths
     teams = {name: team.describe() for name, team in graph.teams.items()}
-    description = {"format": FORMAT, "about": policy.about, "actions": "greedy", "teams": teams}
+    description = {
+        "format": FORMAT,
+        "about": policy.about,
+        "actions": "greedy",
+        "any_agents": any_agents,
+        "teams": teams,
+    }
     onnx.helper.set_model_props(model, {"rl_service": strict_json(description)})
     with atomic_write(Path(path)) as file:
         file.write(model.SerializeToString())

@@ -1,28 +1,22 @@
 """Saved policies: one safetensors file, which loads with neither Ray, MLflow nor pickle."""
 
-import json
-import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 import torch
 
-from rl_service.contract.actions import MAX_JOINT
-from rl_service.contract.entities import parse_entities
-from rl_service.contract.spaces import AgentCodec, space_from_json, space_to_json
 from rl_service.contract.specs import TeamReward, TeamSpec
 from rl_service.helpers.errors import InputError, suggestion
-from rl_service.helpers.files import BEST, FINAL, FORMAT, atomic_write, check_format, strict_json
-from rl_service.helpers.names import import_object
-from rl_service.policies import METHODS, method_class
+from rl_service.helpers.files import BEST, FINAL
 from rl_service.policies.actors import Actor, Mode
 from rl_service.policies.inputs import PREVIOUS_REWARD
-from rl_service.training.randomness import TorchRandomness
-from rl_service.training.weights import checksum, named_arrays, to_tensors
+from rl_service.saved.actors import build_actor, describe_actor
+from rl_service.saved.resizing import fitted_to_env, fitted_to_observations
+from rl_service.saved.weights import read_weights, write_weights
+from rl_service.training.weights import Arrays, load_weights, weights_of
 
 
 @dataclass
@@ -33,11 +27,20 @@ class Policy:
     about: dict[str, Any]  # algorithm, env, team_reward, team_mean_over, all its agents, env_steps and evaluation
 
     def __post_init__(self) -> None:
+        self._as_loaded = self.actors
         self.reset()
 
     @property
     def agents(self) -> list[str]:
         return [agent for actor in self.actors.values() for agent in actor.spec.agents]
+
+    def for_env(self, env: Any) -> Policy:
+        """The policy for the agents of this PettingZoo environment, whatever their number and names.
+
+        It needs shared weights and the entity encoder, unless they are those that it was trained with.
+        """
+        actors = fitted_to_env(self._as_loaded, self.about.get("agents", []), env)
+        return Policy(actors, self.about | {"agents": [*map(str, env.possible_agents)]})
 
     def reset(self) -> None:
         """Forget the episode so far. Call it at the start of each."""
@@ -61,6 +64,7 @@ class Policy:
         """
         ids = {str(agent): agent for agent in (observations if agents is None else agents)}  # they may be numbers
         observations, infos = _by_name(observations), _by_name(infos or {})
+        self._follow_team({agent: observations[agent] for agent in ids if agent in observations})
         self._check_agents(ids, observations)
         observations = {agent: observations[agent] for agent in ids if agent in observations}
         if observations and not any(agent in observations for agent in self.agents):
@@ -88,6 +92,19 @@ class Policy:
         self._started = True
         return actions
 
+    def _follow_team(self, observations: Mapping[str, Any]) -> None:
+        """A policy for any team, if it played its whole environment, takes up whichever agents it is shown."""
+        (team, loaded), *others = self._as_loaded.items()
+        if others or not observations or not loaded.anonymous or set(self.about.get("agents", ())) != {*self.agents}:
+            return
+        actor = fitted_to_observations(loaded, self.actors[team], observations, self._started)
+        if actor is not self.actors[team]:
+            carry = actor.initial_carry(1)
+            for name, values in self._carries[team].items() if self._started else ():
+                carry[name][: len(values)] = values  # those who join come last
+            self.actors, self._carries = {team: actor}, {team: carry}
+            self.about = self.about | {"agents": list(actor.spec.agents)}
+
     def _check_agents(self, living: Iterable[str], observations: Mapping[str, Any]) -> None:
         known = self.about.get("agents")  # scripted ones too; format 1 did not list them
         for agent in living:
@@ -97,11 +114,8 @@ class Policy:
                 raise InputError(f"agent '{agent}' is in `agents` but has no observation")
 
     def save(self, path: Path) -> None:
-        arrays = named_arrays(self.actors)
-        teams = {team: _describe(actor) for team, actor in self.actors.items()}
-        header = {"format": FORMAT, "about": self.about, "teams": teams, "checksum": checksum(arrays)}
-        with atomic_write(path) as file:
-            file.write(safetensors.numpy.save(arrays, {"rl_service": strict_json(header)}))
+        teams = {team: describe_actor(actor) for team, actor in self.actors.items()}
+        write_weights(path, weights_of(self.actors), about=self.about, teams=teams)
 
 
 def load_policy(path: str | Path, best: bool = False, imports: bool = False) -> Policy:
@@ -111,26 +125,21 @@ def load_policy(path: str | Path, best: bool = False, imports: bool = False) -> 
     """
     path = Path(path).expanduser()
     imports &= path.is_dir()
-    if path.is_dir():
-        path /= BEST if best else FINAL
+    header, weights = read_policy(path / (BEST if best else FINAL) if path.is_dir() else path)
+    algorithm = header["about"]["algorithm"]
+    actors = {team: build_actor(description, algorithm, imports) for team, description in header["teams"].items()}
+    load_weights(actors, weights)
+    return Policy(actors, header["about"])
+
+
+def read_policy(path: Path) -> tuple[dict[str, Any], dict[str, Arrays]]:
+    """Its header and each team's weights, with nothing built."""
     if not path.is_file():
         raise InputError(f"there is no saved policy at {path}")
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            header, names = json.loads(file.metadata()["rl_service"]), file.keys()
-            arrays = {name: file.get_tensor(name) for name in names}
-        check_format(header["format"], path)
-        if header["checksum"] != checksum(arrays):
-            raise safetensors.SafetensorError("its checksum differs")
-    except (safetensors.SafetensorError, json.JSONDecodeError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged, or is not a policy of rl-service ({error})") from None
-    actors = {
-        team: _rebuild(description, header["about"]["algorithm"], imports)
-        for team, description in header["teams"].items()
-    }
-    for team, actor in actors.items():
-        actor.load_state_dict(to_tensors({name: arrays[f"{team}/{name}"] for name in actor.state_dict()}))
-    return Policy(actors, header["about"])
+    header, weights = read_weights(path)
+    if not {"about", "teams"} <= header.keys():
+        raise InputError(f"{path} holds no policy; give its run's directory, or {FINAL}")
+    return header, weights
 
 
 def _by_name(values: Mapping[Any, Any]) -> dict[str, Any]:
@@ -142,53 +151,3 @@ def _finite(team: TeamSpec, observations: Mapping[str, Any], infos: Mapping[str,
     if not (finite := np.isfinite(observation).all(1)).all():
         raise InputError(f"the observation of agent '{team.agents[finite.argmin()]}' is NaN or infinite")
     return observation, mask
-
-
-def _describe(actor: Actor) -> dict[str, Any]:
-    return {
-        "actor": type(actor).__name__,
-        "home": actor.home,
-        "settings": actor.settings.model_dump(mode="json", include=set(actor.Settings.model_fields)),
-        "decentralised": actor.decentralised,
-        "normalised": actor.normaliser is not None,
-        "crop": any(codec.crop for codec in actor.spec.codecs.values()),
-        "joint": [agent for agent, codec in actor.spec.codecs.items() if codec.actions.is_joint],
-        "turns": actor.spec.turns,
-        "entities": [things.model_dump() for things in actor.spec.entities],
-        **describe_team(actor.spec),
-    }
-
-
-def describe_team(team: TeamSpec) -> dict[str, Any]:
-    spaces = {agent: [codec.observation_space, codec.action_space] for agent, codec in team.codecs.items()}
-    return {"state_size": team.state_size, "agents": {a: [*map(space_to_json, pair)] for a, pair in spaces.items()}}
-
-
-def _actor_class(name: str, home: str, algorithm: str, imports: bool) -> type[Actor]:
-    for built_in in METHODS:  # defines their actors
-        method_class(built_in)
-    if imports and (home or name not in Actor.kinds):
-        import_object(home or algorithm, f"the policy's actor, {name}")  # format 1 recorded no home
-    kinds = Actor.kinds.get(name, {})
-    if home in kinds or (kinds and home in ("", "__main__")):
-        return kinds.get(home) or next(iter(kinds.values()))
-    raise InputError(f"this policy is a {name}: import {home or 'its module'} first, or give a command its run")
-
-
-def _rebuild(description: dict[str, Any], algorithm: str, imports: bool) -> Actor:
-    kind = _actor_class(description["actor"], description.get("home", ""), algorithm, imports)
-    crop, joint = description.get("crop", True), description.get("joint", description["agents"])  # as in format 1
-    codecs = {
-        agent: AgentCodec(agent, space_from_json(seen), space_from_json(done), crop, MAX_JOINT * (agent in joint))
-        for agent, (seen, done) in description["agents"].items()
-    }
-    entities = parse_entities(description.get("entities", []), "the policy's entities")
-    spec = TeamSpec(codecs, description["state_size"], description.get("turns", False), entities=entities)
-    home, own, name = description["settings"].get("encoder", "").partition(":")
-    if own and not imports and not (home in sys.modules and name in vars(sys.modules[home])):
-        raise InputError(f"this policy's encoder is a {name}: import {home} first, or give a command its run")
-    with TorchRandomness(0).active():  # leaves the caller's random state alone
-        actor = kind(spec, kind.Settings(**description["settings"]))
-    if description.get("normalised"):  # never in format 1
-        actor.normalise_inputs()
-    return actor

@@ -16,7 +16,7 @@ from rl_service.jobs.files import flattened, layered, nested
 from rl_service.jobs.identity import continued_fingerprint, continued_job
 from rl_service.jobs.upgrade import upgraded_job
 from rl_service.runs.directory import CHECKPOINT_NAME, cannot_extend
-from rl_service.runs.workspace import Workspace
+from rl_service.storage.workspace import Workspace
 from rl_service.sweeps.grid import Cell, Grid
 from rl_service.sweeps.trial import Planned, Trial
 

@@ -17,7 +17,7 @@ from rl_service.helpers.errors import InputError, suggestion
 from rl_service.jobs.files import flattened, layered, merged, nested
 from rl_service.jobs.schema import SWEEP_KEYS, Job
 from rl_service.policies import method_name
-from rl_service.runs.locations import safe_name
+from rl_service.storage.locations import safe_name
 from rl_service.sweeps.space import Range, Search, parse_space
 
 CASES = "cases"  # the axis whose values are pieces of a job
@@ -32,7 +32,7 @@ Data = dict[str, Any]
 class Cell:
     setting: Data  # by dotted key; only what differs between cells
     job: Data  # without a seed
-    space: dict[str, Range]
+    space: dict[str, Range]  # empty in a search of the algorithm's own
     label: str
     folder: str = ""
     tasks: Sequence[Data] = ()  # pieces of a job, if a search scores its settings on several
@@ -67,7 +67,12 @@ class Grid:
     @property
     def trials_per_cell(self) -> int:
         searched = self.search.trials * (self.search.seeds or len(self.seeds)) if self.search else 0
-        return (searched + len(self.seeds)) * len(self.cells[0].on_tasks())
+        return (searched + self.confirmed * len(self.seeds)) * len(self.cells[0].on_tasks())
+
+    @property
+    def confirmed(self) -> int:
+        """The most settings of a cell that run on `seeds`: a search of the default space runs the default too."""
+        return 2 if self.search and not all(cell.space for cell in self.cells) else 1
 
 
 def parse_grid(requested: Mapping[str, Any], overrides: Mapping[str, Any]) -> Grid:
@@ -196,8 +201,8 @@ def _cells(
     space, tasks = {}, []
     if search:
         tasks = [merged({k: v for k, v in task.items() if k != "score"}, pinned) for task in search.tasks or []]
-        space = free(parse_space(merged(search.space, _mapping(own_search.get("space"), f"{section}.search.space"))))
-        if not space:
+        written = merged(search.space, _mapping(own_search.get("space"), f"{section}.search.space"))
+        if not (space := free(parse_space(written))) and written:
             raise InputError(f"search.space: nothing is left to search for {name}; add a range, or set search=null")
     for own_changes in _combinations(own_axes):
         varied = layered(changes, own_changes, {"algorithm": name} if "algorithm" in changes else {})

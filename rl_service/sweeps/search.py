@@ -18,9 +18,10 @@ from optuna.trial import FrozenTrial, TrialState
 
 from rl_service.helpers.errors import InputError
 from rl_service.helpers.files import reading, write_text
-from rl_service.jobs.files import to_yaml
+from rl_service.jobs.files import flattened, to_yaml
 from rl_service.sweeps.directory import STUDIES, SweepDirectory
 from rl_service.sweeps.grid import FIRST_SEARCH_SEED, Cell, Grid
+from rl_service.sweeps.space import default_space
 from rl_service.sweeps.trial import Outcome, Planned, Trial, trials_of
 
 RANDOM_SETTINGS = 5  # before the sampler starts to use what it has seen
@@ -57,6 +58,7 @@ class Study:
         self,
         grid: Grid,
         cell: Cell,
+        settled: Planned,
         directory: SweepDirectory,
         storage: optuna.storages.BaseStorage,
         plan: Callable[[Cell], Planned],
@@ -64,6 +66,9 @@ class Study:
         assert grid.search
         self.grid, self.search, self.cell, self.directory = grid, grid.search, cell, directory
         self.storage, self.plan = storage, plan
+        self.space = cell.space or default_space(cell.job, settled.job)
+        self.default = {} if cell.space else {key: flattened(settled.job)[key] for key in self.space}
+        self.confirmed = 1 + bool(self.default)  # settings
         self.study = optuna.create_study(
             storage=storage,
             study_name=cell.folder,
@@ -89,7 +94,7 @@ class Study:
 
     @property
     def trial_count(self) -> int:
-        return (self.search.trials * len(self.seeds) + len(self.grid.seeds)) * self.tasks
+        return (self.search.trials * len(self.seeds) + self.confirmed * len(self.grid.seeds)) * self.tasks
 
     def ask(self) -> list[Trial]:
         """The seeds of one more setting; when all are scored, the winner's; else nothing for now."""
@@ -148,6 +153,8 @@ class Study:
         # A seed for each setting: a sampler that began again after a restart would repeat its first draws.
         seed = zlib.crc32(f"{self.grid.seeds[0]} {self.asked}".encode())
         self.study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_SETTINGS)
+        if self.default and not self.asked:
+            self.study.sampler = optuna.samplers.PartialFixedSampler(self.default, self.study.sampler)
         self.asked += 1
         return self.study.ask()
 
@@ -165,7 +172,7 @@ class Study:
 
     def _begin(self, record: optuna.Trial) -> list[Trial]:
         record.set_user_attr("setting", number := self._number(record))
-        cell = self.cell.at({key: part.suggest(record, key) for key, part in self.cell.space.items()})
+        cell = self._cell_of(record, {key: part.suggest(record, key) for key, part in self.space.items()})
         budgeted = replace(cell, job=cell.job | {"steps": self.budget["steps"]})
         try:
             trials = [
@@ -190,11 +197,11 @@ class Study:
         for record in scored:
             self.directory.withdraw(self._confirmation_folder(record))
         best = self.study.best_trial
-        cell = self.cell.at({key: part.value(best.params[key]) for key, part in self.cell.space.items()})
-        trials = []
-        for folder, on_task in _folders(cell, self._confirmation_folder(best)):
-            planned = self.directory.settle(folder, on_task, self.plan(on_task))
-            trials += trials_of(on_task, planned, folder, self.grid.seeds, "confirmation")
+        cell, trials = self._on_fresh_seeds(best)
+        default = next((record for record in scored if self.default and not self._number(record)), best)
+        self.confirmed = 1 + (default.number != best.number)
+        if default.number != best.number:
+            trials += [replace(trial, baseline=True) for trial in self._on_fresh_seeds(default)[1]]
         self.winner_file = f"winner-{self.cell.folder}.yaml" if self.cell.setting else "winner.yaml"
         write_text(
             self.directory.workspace.path / self.winner_file,
@@ -202,6 +209,18 @@ class Study:
         )
         log.info("The winner is setting %d, %s; it runs again on fresh seeds.", self._number(best), cell.label)
         return trials
+
+    def _on_fresh_seeds(self, record: FrozenTrial) -> tuple[Cell, list[Trial]]:
+        cell = self._cell_of(record, {key: part.value(record.params[key]) for key, part in self.space.items()})
+        trials = []
+        for folder, on_task in _folders(cell, self._confirmation_folder(record)):
+            planned = self.directory.settle(folder, on_task, self.plan(on_task))
+            trials += trials_of(on_task, planned, folder, self.grid.seeds, "confirmation")
+        return cell, trials
+
+    def _cell_of(self, record: optuna.Trial | FrozenTrial, point: Mapping[str, Any]) -> Cell:
+        cell = self.cell.at(point)
+        return replace(cell, label=f"{self.cell.label} default") if self.default and not self._number(record) else cell
 
     def _confirmation_folder(self, record: Any) -> str:
         return f"confirmation/{self.cell.folder}/{self._number(record)}"

@@ -12,9 +12,11 @@ from rl_service.helpers.errors import InputError
 from rl_service.helpers.names import LOWER_IS_BETTER
 from rl_service.helpers.settings import Settings, setting
 from rl_service.jobs.files import flattened
+from rl_service.policies import method_class
 
 KINDS = ("uniform", "loguniform", "int", "choice")
 UNSEARCHABLE = ("algorithm", "env", "preset", "steps", "seed")  # settings are compared on one task, at one budget
+FACTOR = 4  # a default space reaches this far to either side of a rate or a weight
 
 
 class Search(Settings):
@@ -24,7 +26,9 @@ class Search(Settings):
     trials: int = setting(20, "Settings to try, for each cell of the grid", ge=1)
     seeds: int | None = setting(None, "Seeds that score each setting; by default as many as `seeds`", ge=1)
     early_stopping: bool = setting(False, "Drop the worse half of the settings at a quarter and at half of `steps`")
-    space: dict[str, Any] = setting({}, "A range for each key: uniform, loguniform, int or choice")
+    space: dict[str, Any] = setting(
+        {}, "A range for each key: uniform, loguniform, int or choice; by default, the algorithm's own"
+    )
     tasks: list[dict[str, Any]] | None = setting(
         None,
         "Pieces of a job that each setting runs on, each with a `score`: its figures for 0 and for 1",
@@ -91,6 +95,30 @@ def parse_space(space: Mapping[str, Any]) -> dict[str, Range]:
             _check_ends(name, kind, values)
         ranges[key] = Range(kind, values)
     return ranges
+
+
+def default_space(given: Mapping[str, Any], resolved: Mapping[str, Any]) -> dict[str, Range]:
+    """The settings that the algorithm names as `searched`, around their defaults for this task, unless `given`."""
+    kind, defaults, space = method_class(resolved["algorithm"]), resolved["training"], {}
+    for key in kind.searched:
+        if key not in (given.get("training") or {}) and (value := defaults[key]):
+            most = min(getattr(limit, "le", math.inf) for limit in [None, *kind.Settings.model_fields[key].metadata])
+            space[f"training.{key}"] = _around(key, value, most)
+    if not space:
+        raise InputError(f"search.space: {resolved['algorithm']} has no setting left to search by default; add a range")
+    return space
+
+
+def _around(key: str, default: float, most: float) -> Range:
+    if key == "gamma":  # it is the horizon that scales
+        return Range("uniform", [max(1 - FACTOR * max(1 - default, 0.005), 0.0), 1 - (1 - default) / FACTOR])
+    if key.endswith("_lambda"):
+        return Range("uniform", [max(default - 0.4, 0.0), min(default + 0.3, 1.0)])
+    if isinstance(default, int):
+        return Range("int", [max(default // 2, 1), min(default * 2, most)])  # these counts cost time
+    if default < 0:
+        return Range("uniform", [default * 2, default / FACTOR])
+    return Range("loguniform", [default / FACTOR, min(default * FACTOR, most)])
 
 
 def _check_ends(name: str, kind: str, ends: list[Any]) -> None:

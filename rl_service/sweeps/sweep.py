@@ -11,10 +11,10 @@ from typing import Any
 from rl_service.helpers.errors import Interrupted
 from rl_service.helpers.files import IDENTITY, RESULT, read_stamped
 from rl_service.runs.directory import read_result
-from rl_service.runs.locations import is_uri
 from rl_service.runs.metrics import Row
 from rl_service.runs.tracking import CLOSING_SECONDS, TrackedRun, Tracker
-from rl_service.runs.workspace import readable
+from rl_service.storage.locations import is_uri
+from rl_service.storage.workspace import readable
 from rl_service.sweeps.directory import REPORT, SUMMARY, SweepDirectory
 from rl_service.sweeps.grid import Grid
 from rl_service.sweeps.search import Study, open_storage
@@ -54,17 +54,19 @@ class Sweep:
 
         self._results = self._read(RESULT, read_result)
         self.studies: list[Study] = []
+        self._gridded, cells = len(grid.cells) * len(grid.seeds), zip(grid.cells, planned, strict=True)
         if grid.search:
             directory.save()
             storage, plan = open_storage(directory), partial(plan_cell, here=here)
-            self.studies = [Study(grid, cell, directory, storage, plan) for cell in grid.cells]
-            self.total = sum(study.trial_count for study in self.studies)
+            self.studies = [Study(grid, cell, settled, directory, storage, plan) for cell, settled in cells]
         else:
-            cells = zip(grid.cells, planned, strict=True)
             by_cell = [trials_of(cell, plan, f"trials/{cell.folder}", grid.seeds, "grid") for cell, plan in cells]
             # Seed by seed, so that a report on an unfinished sweep covers every setting.
             self._submit([trial for same_seed in zip(*by_cell, strict=True) for trial in same_seed])
-            self.total = len(grid.cells) * len(grid.seeds)
+
+    @property
+    def total(self) -> int:
+        return sum(study.trial_count for study in self.studies) or self._gridded
 
     @property
     def done(self) -> int:

@@ -7,11 +7,14 @@ from typing import Any, Literal, Self
 from rl_service.helpers.errors import InputError, suggestion
 from rl_service.jobs.identity import Fingerprint
 from rl_service.jobs.resolve import make_plan
+from rl_service.jobs.schema import Job
+from rl_service.jobs.warm_start import source_of
 from rl_service.policies.actors import Mode
 from rl_service.runs.directory import CHECKPOINTS_KEPT
-from rl_service.sweeps.grid import Cell, Grid, blamed
-from rl_service.sweeps.space import extremes
-from rl_service.training.evaluation import Evaluator
+from rl_service.storage.locations import absolute
+from rl_service.sweeps.grid import FIRST_SEARCH_SEED, Cell, Grid, blamed
+from rl_service.sweeps.space import default_space, extremes
+from rl_service.training.evaluation import AGAINST, Evaluator
 from rl_service.training.plan import Plan
 from rl_service.training.randomness import Purpose
 from rl_service.training.scripts import RandomActor
@@ -43,6 +46,7 @@ class Trial:
     seed: int
     role: Role
     planned: Planned
+    baseline: bool = False  # it shows how the default, which did not win, does on the winner's seeds
     pause_at: float | None = None  # stop at the first evaluation from this step on
 
     @property
@@ -52,7 +56,8 @@ class Trial:
     @property
     def entry(self) -> dict[str, Any]:
         """Its line in sweep.json."""
-        return {"path": self.path, "setting": self.setting, "label": self.label, "seed": self.seed, "role": self.role}
+        entry = {"path": self.path, "setting": self.setting, "label": self.label, "seed": self.seed, "role": self.role}
+        return entry | ({"baseline": True} if self.baseline else {})
 
 
 @dataclass(frozen=True)
@@ -94,6 +99,8 @@ def plan_grid(grid: Grid, here: bool) -> list[list[Planned]]:
     ]
     scored: dict[str, str | None] = {}
     for cell, (first, *_) in zip(grid.cells, plans, strict=True):
+        if grid.search and not cell.space:
+            default_space(cell.job, first.job)  # which refuses an algorithm that has none
         team = first.fingerprint.get("team")
         if (other := scored.setdefault(repr([cell.job.get(key) for key in SCORED_BY]), team)) != team:
             raise InputError(
@@ -101,6 +108,18 @@ def plan_grid(grid: Grid, here: bool) -> list[list[Planned]]:
                 "the team to be scored"
             )
     return plans
+
+
+def check_starts(grid: Grid) -> None:
+    """Refuse a new sweep unless `init_from` has a fitting source for every trial."""
+    searching = (
+        range(FIRST_SEARCH_SEED, FIRST_SEARCH_SEED + (grid.search.seeds or len(grid.seeds))) if grid.search else ()
+    )
+    for cell in (on_task for each in grid.cells for on_task in each.on_tasks() if on_task.job.get("init_from")):
+        with blamed(cell):
+            make_plan(cell.job | {"seed": grid.seeds[0]}).start.check()
+            for seed in [*grid.seeds, *searching]:
+                source_of(absolute(cell.job["init_from"]), Job.parse(cell.job | {"seed": seed}))
 
 
 def disk_bytes(grid: Grid, plans: Sequence[Sequence[Planned]]) -> int:
@@ -112,6 +131,7 @@ def _metrics(plan: Plan, with_infos: bool) -> list[str]:
     """Only playing shows what an environment puts in `info`."""
     others = plan.stage.teams[1:]
     names = ["return_mean", "episode_length", *plan.stage.spec.metrics, *(f"{t.name}/return_mean" for t in others)]
+    names += [f"against/{name}/{figure}" for name in plan.opponents for figure in AGAINST]
     if with_infos:
         actors = {team.name: RandomActor(team.spec, None) for team in plan.stage.teams}
         names = list(Evaluator(plan.stage, 0).play(actors, plan.episodes, Purpose.SELECTION, Mode.GREEDY).means)

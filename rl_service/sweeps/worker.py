@@ -13,10 +13,10 @@ from rl_service.helpers.files import METRICS, SWEEP, write_text
 from rl_service.helpers.uris import without_secrets
 from rl_service.jobs.resolve import make_plan
 from rl_service.runs.directory import RunDirectory
-from rl_service.runs.locations import inside, is_uri
 from rl_service.runs.metrics import Row, evaluation_in, read_rows
 from rl_service.runs.train import Run
-from rl_service.runs.workspace import Workspace, claimed
+from rl_service.storage.locations import inside, is_uri
+from rl_service.storage.workspace import Workspace, claimed
 from rl_service.sweeps.tracking import Family
 from rl_service.sweeps.trial import Outcome, Trial
 

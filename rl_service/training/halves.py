@@ -12,9 +12,11 @@ from rl_service.training.optimiser import Share
 from rl_service.training.plan import Plan
 from rl_service.training.randomness import CPU, Purpose, stream
 from rl_service.training.rollout import Rollout, Sample
+from rl_service.training.self_play import SelfPlayRollout
 from rl_service.training.tape.substitutes import use_threads
 from rl_service.training.trainer import Trainer
-from rl_service.training.weights import Arrays, load_weights, weights_of
+from rl_service.training.transfer import beside_the_actor
+from rl_service.training.weights import Arrays, load_weights, to_tensors, weights_of
 
 
 class Runner:
@@ -24,18 +26,32 @@ class Runner:
         self.plan, self.actors, self.rank = plan, actors, rank
         self.rollout: Rollout | None = None
 
-    def sample(self, *, weights: Mapping[str, Arrays] | None = None, env_steps: int = 0, **_: Any) -> Sample:
-        """Weights come with the request, so that no runner can miss them."""
+    def sample(
+        self,
+        *,
+        weights: Mapping[str, Arrays] | None = None,
+        earlier: Arrays | None = None,
+        env_steps: int = 0,
+        **_: Any,
+    ) -> Sample:
+        """Weights come with the request, so that no runner can miss them. `earlier` are self-play's opponent's."""
         load_weights(self.actors, weights or {})
         self.rollout = self.rollout or self._begin(env_steps)
+        if earlier and isinstance(self.rollout, SelfPlayRollout):
+            self.rollout.earlier.load_state_dict(to_tensors(earlier))
         return self.rollout.sample(self.plan.scored.settings.rollout_length)
 
     def _begin(self, env_steps: int) -> Rollout:
         """Seeded by the step count, so a runner that replaces a lost one draws a fresh stream."""
         plan, s = self.plan, self.plan.scored.settings
-        copies = len(range(self.rank, s.num_envs, max(plan.resources.env_runners, 1)))
-        seed = stream(plan.seed, Purpose.ROLLOUT, self.rank, env_steps)
-        return Rollout(plan.stage, self.actors | plan.frozen | plan.scripted, plan.learning, copies, seed, s.stagger)
+        copies = range(self.rank, s.num_envs, max(plan.resources.env_runners, 1))
+        seed, actors = (
+            stream(plan.seed, Purpose.ROLLOUT, self.rank, env_steps),
+            self.actors | plan.frozen | plan.scripted,
+        )
+        if plan.stage.self_play:
+            return SelfPlayRollout(plan.stage, actors, plan.learning, copies, seed, s.stagger)
+        return Rollout(plan.stage, actors, plan.learning, len(copies), seed, s.stagger)
 
     def snapshot(self) -> dict[str, Any]:
         return {"rollout": self.rollout and self.rollout.get_state()}
@@ -62,8 +78,11 @@ class Learner:
         self.actors = {team: method.actor for team, method in methods.items()}
         self.trainers: dict[str, Trainer] = {}
         for team, method in methods.items():
-            seed = stream(plan.seed, Purpose.LEARNING, plan.learning[team].team.slots[0])
-            self.trainers[team] = Trainer(method, seed, plan.stage.spec.compact, device, share, plan.resources.tapes)
+            if team in plan.start.weights:
+                method.start_from(to_tensors(plan.start.weights[team]))
+            learning, compact = plan.learning[team], plan.stage.spec.compact
+            seed = stream(plan.seed, Purpose.LEARNING, learning.team.slots[0])
+            self.trainers[team] = Trainer(method, seed, compact, device, share, plan.resources.tapes, learning.columns)
         self.rank = share.rank
 
     def learn(self, fragments: Mapping[str, Trajectory], env_steps: int, send: bool) -> dict[str, Arrays]:
@@ -74,6 +93,9 @@ class Learner:
 
     def actor_weights(self) -> dict[str, Arrays]:
         return weights_of(self.actors)
+
+    def critic_weights(self) -> dict[str, Arrays]:
+        return {team: beside_the_actor(trainer.method) for team, trainer in self.trainers.items()}
 
     def report(self) -> dict[str, Any]:
         return {team: trainer.report() for team, trainer in self.trainers.items()}

@@ -1,6 +1,6 @@
 """A run with every setting decided. It is all that runners, learners and checkpoints are given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -9,12 +9,15 @@ from rl_service.helpers.errors import InputError
 from rl_service.helpers.memory import memory_limit
 from rl_service.policies.actors import Actor
 from rl_service.policies.method import Method, OffPolicySettings
+from rl_service.training.evaluation import Opponents
 from rl_service.training.randomness import Purpose, TorchRandomness, stream
 from rl_service.training.replay import bytes_per_step
 from rl_service.training.resources import Resources
 from rl_service.training.rollout import example_fragment
+from rl_service.training.self_play import learning_seats
 from rl_service.training.stage import Stage
 from rl_service.training.teams import Team
+from rl_service.training.weights import Arrays
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,12 @@ class Learning:
     algorithm: str
     method_class: type[Method]
     settings: Any
+    seats: int = 1  # teams that it plays
+
+    @property
+    def columns(self) -> int:
+        """The sequences in each of its fragments."""
+        return int(learning_seats(self.seats, range(self.settings.num_envs)).sum())
 
     def build(self, seed: int) -> Method:
         with TorchRandomness(stream(seed, Purpose.WEIGHTS, self.team.slots[0])).active():
@@ -40,11 +49,26 @@ class Learning:
 
 
 @dataclass(frozen=True)
+class Start:
+    """What `init_from` gave. A run that is resumed needs none of it, so a `problem` is not raised until one begins."""
+
+    weights: dict[str, Arrays] = field(default_factory=dict)  # by team, parts of its method's `state_dict`
+    origin: dict[str, Any] | None = None  # for the record
+    problem: str = ""
+
+    def check(self) -> None:
+        if self.problem:
+            raise InputError(self.problem)
+
+
+@dataclass(frozen=True)
 class Plan:
     stage: Stage
     learning: dict[str, Learning]  # by team, the scored one first
     frozen: dict[str, Actor]
     scripted: dict[str, Actor]
+    opponents: Opponents  # of self-play's evaluation
+    start: Start
     seed: int
     resources: Resources
     replay_bytes: int  # in each learner, once full

@@ -17,6 +17,7 @@ class Purpose(IntEnum):
     ROLLOUT = 2
     SELECTION = 3  # the episodes of periodic evaluation, which pick the best policy
     TEST = 4  # the episodes of the reported result
+    OPPONENT = 5  # which earlier policy self-play meets
 
 
 def stream(seed: int, purpose: Purpose, *key: int) -> np.random.SeedSequence:

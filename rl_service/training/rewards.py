@@ -22,10 +22,12 @@ class RewardUnits:
     1, the centred sum is G − μH, so the moments of G and H give its scale whatever μ comes to be.
     """
 
-    def __init__(self, settings: MethodSettings, agents: int, device: torch.device = CPU) -> None:
+    def __init__(
+        self, settings: MethodSettings, agents: int, device: torch.device = CPU, columns: int | None = None
+    ) -> None:
         self.settings = settings
         # For each copy: the episode's steps, its H, the team's G, and each agent's.
-        self.traces = np.zeros((3 + agents, settings.num_envs))
+        self.traces = np.zeros((3 + agents, columns or settings.num_envs))
         self.sums = np.zeros((2, 5))  # of 1, r, G², GH and H², for the team and for its agents
         self.endings = np.array([np.inf, 0, 0])  # the earliest termination, the longest episode, and absences
         self.shift, self.scale = torch.zeros(2, device=device), torch.ones(2, device=device)  # tapes read them

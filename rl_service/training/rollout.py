@@ -114,7 +114,7 @@ class Fragment:
     def seen(self, row: int, out: Step) -> None:
         player = self.player
         self._write(row, "", observation=player.observation, action_mask=player.mask, alive=player.part_of(out.alive))
-        self._write(row, "", state=out.state, starts=out.elapsed == 0)
+        self._write(row, "", state=out.state[:, : player.team.spec.state_size], starts=out.elapsed == 0)
         self._write(row, "carry.", **player.carry)
 
     def done(self, row: int, out: Step, action: np.ndarray, extras: Arrays) -> None:

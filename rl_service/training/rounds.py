@@ -14,6 +14,7 @@ from rl_service.training.match import mean_scores
 from rl_service.training.plan import Plan
 from rl_service.training.randomness import Purpose
 from rl_service.training.rollout import Sample
+from rl_service.training.self_play import Snapshots, seated
 from rl_service.training.weights import checksum, load_weights, named_arrays, weights_of
 
 REPORTS_PER_EVALUATION = 10
@@ -51,6 +52,8 @@ class Rounds:
         self.env_steps = self.restarts = 0
         self.evaluation: dict[str, Any] = {}  # the latest periodic one
         self.between_rounds: Callable[[], None] = lambda: None  # called where the state can be saved
+        self.origin = plan.start.origin
+        self.snapshots = Snapshots(plan.scored.settings, plan.seed, plan.stage) if plan.stage.self_play else None
         self._ahead: Callable[[], list[Sample]] | None = None
         self._fetch_actors()
 
@@ -66,7 +69,8 @@ class Rounds:
 
     def _begin_sampling(self) -> Callable[[], list[Sample]]:
         weights = weights_of(self.actors) if self.plan.resources.env_runners else None
-        calls = self.runners.ask_all("sample", weights=weights, env_steps=self.env_steps)
+        earlier = self.snapshots and self.snapshots.opponent(self.actors[self.plan.scored.team.name], self.env_steps)
+        calls = self.runners.ask_all("sample", weights=weights, earlier=earlier, env_steps=self.env_steps)
         return lambda: self.runners.wait(calls)
 
     def until_report(self, play: Callable[[], None], evaluate: Callable[[], dict[str, Any]]) -> dict[str, Any]:
@@ -102,7 +106,13 @@ class Rounds:
         if plan.stage.make_env.survey.one_process:  # evaluation needs the simulator to itself
             self.runners.each("stop")
         purpose, usual = (Purpose.TEST, plan.episodes) if test else (Purpose.SELECTION, plan.periodic_episodes)
-        return Evaluator(plan.stage, plan.seed)(self.actors | plan.frozen | plan.scripted, episodes or usual, purpose)
+        evaluator = Evaluator(plan.stage, plan.seed, plan.opponents)
+        return evaluator(self.team_actors | plan.scripted, episodes or usual, purpose)
+
+    @property
+    def team_actors(self) -> dict[str, Actor]:
+        """Of every team that has weights."""
+        return seated(self.actors, self.plan.stage) | self.plan.frozen
 
     def _fetch_actors(self) -> None:
         load_weights(self.actors, self.learners.first("actor_weights"))
@@ -112,6 +122,7 @@ class Rounds:
         return {
             "algorithm": plan.scored.algorithm,
             "frozen_teams": checksum(named_arrays(plan.frozen)),
+            "self_play": plan.stage.self_play,
             "spaces": plan.fingerprint["spaces"],
             **{f"training.{key}": value for key, value in plan.scored.settings if key in FIXED},
         }
@@ -121,6 +132,8 @@ class Rounds:
         return self._premises() | {
             "env_steps": self.env_steps,
             "evaluation": self.evaluation,
+            "origin": self.origin,
+            "snapshots": self.snapshots and self.snapshots.get_state(),
             "sampled_ahead": self._ahead and Sample.joined(self._ahead()).get_state(),
             "learner": self.learners.first("snapshot"),
             "runners": self.runners.each("snapshot"),
@@ -136,6 +149,9 @@ class Rounds:
                 raise InputError(changes.get(key, f"{key} is {value}, but this checkpoint has {state[key]}"))
         self.learners.each("resume", state["learner"])
         self.env_steps, self.evaluation = state["env_steps"], state["evaluation"]
+        self.origin = state.get("origin")
+        if self.snapshots:
+            self.snapshots.set_state(state["snapshots"])
         runners, snapshots = self.runners, state["runners"]
         if len(snapshots) != len(runners.members):  # the copies are dealt anew, and start new episodes
             snapshots = [{"rollout": None}] * len(runners.members)

@@ -14,6 +14,14 @@ class Team:
     slots: list[int]  # on the environment's agent axis
     reward_column: int  # of `Step.team_reward`
 
+    def is_like(self, other: Team) -> bool:
+        """Whether one policy could play either."""
+        ours, theirs = (
+            [(codec.observation_space, codec.action_space) for codec in team.spec.codecs.values()]
+            for team in (self, other)
+        )
+        return ours == theirs
+
 
 def arrange_teams(env: EnvSpec, wanted: Mapping[str, Sequence[str]]) -> list[Team]:
     """The job's teams, by name and agents. Agents that it leaves out stay in the environment's own teams."""

@@ -36,16 +36,17 @@ class Trainer:
         device: torch.device,
         share: Share,
         tapes: bool,
+        columns: int | None = None,  # of a fragment; by default, one for each copy
     ) -> None:
         s = self.settings = method.settings
-        self.replay = None
+        self.replay, columns = None, columns or s.num_envs
         if isinstance(s, OffPolicySettings):
-            self.replay = Replay(example_fragment(method.actor), s.replay_size, s.num_envs, compact, device)
+            self.replay = Replay(example_fragment(method.actor), s.replay_size, columns, compact, device)
         self.method, self.device, self.share = method.to(device), device, share
         self.optimisers = optimisers_of(method, share.average)
         self.randomness = TorchRandomness(seed, device)
         self.updates = 0
-        self.rewards, self.normaliser = RewardUnits(s, method.spec.size, device), method.actor.normaliser
+        self.rewards, self.normaliser = RewardUnits(s, method.spec.size, device, columns), method.actor.normaliser
         self.diagnostics = Diagnostics()
         method.set_clock(0)
         self._new_tape = partial(Tape if device == CPU else CudaTape, method, tapes and share.learners == 1)

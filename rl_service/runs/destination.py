@@ -1,7 +1,6 @@
-"""Paths and storage URIs as users give them, and where a command's results go."""
+"""Where a command's results go."""
 
 import os
-import re
 import time
 from contextlib import suppress
 from itertools import count
@@ -9,24 +8,12 @@ from pathlib import Path
 
 from rl_service.helpers.errors import InputError
 from rl_service.runs.store import connect, experiment_name, failure, is_database_server, sqlite_file, tracking_uri
+from rl_service.storage.locations import is_uri, local_path, safe_name
 
 
-def is_uri(location: str) -> bool:
-    return "://" in location and not location.startswith("file://")
-
-
-def local_path(location: str) -> Path:
-    return Path(location.removeprefix("file://")).expanduser()
-
-
-def inside(location: str, *names: str) -> str:
-    """A place within another. A URI keeps its query, which may name the endpoint."""
-    base, mark, query = location.partition("?") if is_uri(location) else (location, "", "")
-    return "/".join([base.rstrip("/"), *names]) + mark + query
-
-
-def safe_name(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_.+-]+", "_", text).strip(".")[:60]
+def is_new(out: str | None) -> bool:
+    """Whether there is plainly nothing at `out` to resume."""
+    return not (out and (is_uri(out) or local_path(out).exists()))
 
 
 def destination(out: str | None, *name_parts: str) -> tuple[str, str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from rl_service.helpers.errors import InputError, TrainingError
 from rl_service.helpers.files import EARLIER, RESULT
 from rl_service.helpers.uris import ESCAPE_IT, has_unescaped_password, shown, without_secrets
-from rl_service.runs.lease import HEARTBEAT_SECONDS, Lease
+from rl_service.storage.lease import HEARTBEAT_SECONDS, Lease
 
 LOCK = ".lock"
 OUTAGE_SECONDS = 600

@@ -8,9 +8,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from rl_service.helpers.errors import InputError
-from rl_service.runs.lease import Lease, in_use
-from rl_service.runs.locations import is_uri, local_path
-from rl_service.runs.remote import LOCK, RemoteWorkspace, Wanted
+from rl_service.storage.lease import Lease, in_use
+from rl_service.storage.locations import is_uri, local_path
+from rl_service.storage.remote import LOCK, RemoteWorkspace, Wanted
 
 LEASE = ".lease"
 

@@ -1,0 +1,1 @@
+"""Where results live: directories and storage URIs, and who may write to them."""
