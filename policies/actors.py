@@ -16,7 +16,7 @@ from rl_service.policies.inputs import PREVIOUS_REWARD, InputNormaliser
 from rl_service.policies.maths.distributions import as_vector, best_action, policy_over, random_action
 from rl_service.policies.networks.agent import ActorSettings, AgentNetwork, HistorySettings, told_apart
 from rl_service.policies.networks.choice import new_encoder
-from rl_service.policies.networks.encoders import Encoded
+from rl_service.policies.networks.encoders import BoardEncoder, Encoded
 from rl_service.policies.networks.entities import EntityEncoder
 from rl_service.policies.networks.layers import MLP
 from rl_service.policies.networks.policy import PolicyNetwork
@@ -74,7 +74,8 @@ class Actor(nn.Module):
 
     def normalise_inputs(self) -> None:
         """From now on `decide` sees standardised observations, as the losses do."""
-        self.normaliser = InputNormaliser(self.spec, PREVIOUS_REWARD in self.carry_sizes, self.entities)
+        on_board = any(isinstance(part, BoardEncoder) for part in self.modules())
+        self.normaliser = InputNormaliser(self.spec, PREVIOUS_REWARD in self.carry_sizes, self.entities, on_board)
 
     def initial_carry(self, copies: int) -> Carry:
         """Every episode starts from zeros."""

@@ -19,9 +19,10 @@ PREVIOUS_REWARD = "previous_reward"  # the one entry of a carry that an actor do
 class InputNormaliser(nn.Module):
     """It is part of the actor, and so is sent to runners, saved and exported with the weights."""
 
-    def __init__(self, spec: TeamSpec, reads_reward: bool, lists: Sequence[Entities]) -> None:
+    def __init__(self, spec: TeamSpec, reads_reward: bool, lists: Sequence[Entities], on_board: bool = False) -> None:
         super().__init__()
-        channels = spec.image_shape[-1] if spec.image_shape else None
+        shape = spec.grid_shape if on_board else spec.image_shape
+        channels = shape[-1] if shape else None
         self.observation = (
             EntityNormaliser(lists, spec.observation_size)
             if lists

@@ -48,7 +48,7 @@ class MASAC(Method):
     Actor: ClassVar[type[SquashedActor]] = SquashedActor
     action_kinds = ("continuous", "hybrid", *CHOICE_KINDS)
     central = True
-    searched = ("actor_lr", "critic_lr", "tau", "gamma", "target_entropy")
+    searched: ClassVar[tuple[str, ...]] = ("actor_lr", "critic_lr", "tau", "gamma", "target_entropy")
 
     def __init__(self, spec: TeamSpec, settings: Any, latent_size: int = 0) -> None:
         super().__init__(spec, settings)

@@ -2,7 +2,7 @@
 # winning: `all` tasks; `discrete` or `continuous` actions; `built_in` and one task by name, or else `outside`, with
 # `outside_many` for a team of more than four, `outside_long` where a random episode outlasts 200 steps,
 # `outside_large` where it sees images or over 16,384 values, and `outside_batched` where copies are cheap, as in VMAS.
-# `recurrent` comes last, for a job with recurrent networks.
+# `self_play` comes next, for a team that plays itself, and `recurrent` last, for a job with recurrent networks.
 # `smac` also gets the `smax` layer; over it lie `smax_many` for more than 6 agents, and `smax_large` for more than 16.
 # docs/papers.md says where each `paper` value comes from; docs/performance.md, docs/starcraft.md and docs/suite.md
 # say how the `default` ones were tuned.
@@ -119,6 +119,9 @@ algorithms:
       outside_many: *one_network
       outside_large: {rollout_length: 16, epochs: 2}
       outside_batched: {rollout_length: 32}
+      self_play:
+        {<<: &duelling {num_envs: 128, rollout_length: 32, actor_width: 128, previous_action: false, gamma: 0.9},
+         optimiser: muon, actor_lr: 4e-3, critic_lr: 4e-3, epochs: 2, gae_lambda: 0.8, entropy_weight: 0.12, final_entropy: 0.3}
     paper: &ppo_paper
       all: {num_envs: 8, rollout_length: 400, epochs: 10, minibatches: 1, actor_lr: 5e-4, critic_lr: 5e-4,
             recurrent: true, window: 10, previous_action: false}

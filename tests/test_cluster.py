@@ -58,13 +58,15 @@ def listening(port):
 def test_jobs_submitted_to_a_head_outlive_their_directory(private, tmp_path):
     (tmp_path / "project/envs").mkdir(parents=True)
     shutil.copy(TESTS / "toys.py", "project/envs/mine.py")
-    Path("project/job.yaml").write_text("algorithm: mappo\nenv: envs.mine:Signal\nsteps: 4000\n")
+    Path("project/job.yaml").write_text("algorithm: mappo\nenv: envs.mine:Duel\nself_play: true\nsteps: 4000\n")
     ports = {
         name: free_port()
         for name in ("port", "dashboard-port", "dashboard-agent-listen-port", "ray-client-server-port")
     }
     head = [RAY, "start", "--head", "--block", "--num-cpus=2", *(f"--{name}={port}" for name, port in ports.items())]
     submit = [RAY, "job", "submit", f"--address=http://127.0.0.1:{ports['dashboard-port']}", "--working-dir=.", "--"]
+
+    search = "seeds=1", "search.trials=1"
 
     def job(*arguments, **changes):
         command = [*submit, "rl-service", *map(str, arguments)]
@@ -75,7 +77,7 @@ def test_jobs_submitted_to_a_head_outlive_their_directory(private, tmp_path):
         wait_for(lambda: listening(ports["dashboard-agent-listen-port"]), process)  # it takes jobs, and starts last
         for arguments in (
             ("train", "job.yaml", "resources.env_runners=1", "--out", tmp_path / "shared/run"),
-            ("sweep", "job.yaml", "seeds=2", "--out", tmp_path / "shared/sweep"),
+            ("sweep", "job.yaml", *search, f"init_from={tmp_path}/shared/run", "--out", tmp_path / "shared/sweep"),
         ):
             done = job(*arguments)
             assert done.returncode == 0, done.stdout + done.stderr

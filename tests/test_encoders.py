@@ -142,8 +142,9 @@ def test_built_in_tasks_declare_the_offsets_that_they_show(env):
 @pytest.mark.parametrize(
     ("training", "cause"),
     [
-        ({"encoder": "sets"}, "should be auto, flat, entities, image or module:Class"),
+        ({"encoder": "sets"}, "should be auto, flat, entities, image, board or module:Class"),
         ({"encoder": "image"}, "needs every agent to see an image"),
+        ({"encoder": "board"}, "board needs every agent to see"),
         ({"encoder": "entities"}, "declares no entities"),
         ({"encoder": "own_encoders:Missing"}, "cannot import"),
         ({"encoder": "own_encoders:Summing"}, r"should take \[rows, 2\] to one tensor"),
@@ -171,3 +172,11 @@ def test_a_users_encoder_learns_plays_without_dropout_and_is_never_imported_by_a
     with pytest.raises(InputError, match="import own_encoders first"):
         load_policy(path)
     assert "own_encoders" not in sys.modules and load_policy(path, imports=True)
+
+
+def test_the_board_encoder_is_a_convolution_and_a_game_of_turns_gets_it():
+    actor = build("mappo", "classic/connect_four_v3", self_play=True).rounds.actors["player_0"]
+    encoder, boards = actor.network.body.encoder, torch.randn(5, 6, 7, 2)
+    kernel, bias = encoder.layer.weight_0.view(-1, 2, 4, 4), encoder.layer.bias.flatten()
+    expected = torch.conv2d(boards.permute(0, 3, 1, 2), kernel, bias).relu().flatten(1)
+    assert torch.allclose(encoder(boards.view(1, 5, -1)).features[0], expected, atol=1e-5)

@@ -9,7 +9,10 @@ import pytest
 from support import cli, launch, refusal, wait_for
 from sweeping import TINY, family, finished, kill_driver, learned, new_store, statuses, sweep_here, trials
 
-from rl_service.jobs.files import read_job
+from rl_service.jobs.files import flattened, read_job
+from rl_service.jobs.resolve import make_plan
+from rl_service.policies import METHODS
+from rl_service.sweeps.space import default_space, extremes
 from rl_service.sweeps.trial import Outcome
 
 SEARCH = ("env=matrix_game", "search.space.training.gamma={uniform: [0, 1]}", *TINY)
@@ -41,6 +44,36 @@ def test_optuna_is_told_one_mean_for_each_setting_and_the_winner_runs_on_fresh_s
     assert not {trial.seed for trial in ran[:-2]} & {0, 1}
     assert read_job(Path("search/winner.yaml"))["training"]["gamma"] == best
     assert f"return_mean {1.5 - abs(best - 0.3):.4g}" in out
+
+
+@pytest.mark.parametrize("algorithm", METHODS)
+def test_each_algorithm_has_a_space_around_its_defaults(algorithm):
+    job = {"algorithm": algorithm, "env": "spread"}
+    resolved = make_plan(job).record
+    space = default_space(job, resolved)
+    assert len(space) >= 4 and "training.gamma" not in default_space({"training": {"gamma": 0.9}}, resolved)
+    for key, part in space.items():
+        assert part.values[0] <= flattened(resolved)[key] <= part.values[1]
+    for point in extremes(space):
+        make_plan(job | {"training": {key.removeprefix("training."): value for key, value in point.items()}})
+
+
+def test_one_line_tries_the_default_first_and_shows_it_beside_the_winner():
+    line = ("algorithm=vdn", "env=matrix_game", "search.trials=6", "seeds=2", "--out", "search")
+    (status, out, _), ran = sweep_here(*line, outcome=noisy)
+    default = make_plan({"algorithm": "vdn", "env": "matrix_game"}).record["training"]
+    assert status == 0 and ran[0].planned.job["training"] == default and "Finished 16 of 16" in out
+    winner = read_job(Path("search/winner.yaml"))["training"]["gamma"]
+    assert [(trial.seed, gamma(trial)) for trial in ran[-4:]] == [(s, g) for g in (winner, 0.99) for s in (0, 1)]
+    assert winner < 0.99 and "vdn default" in out
+
+
+def test_a_default_that_wins_is_confirmed_once():
+    def default_is_best(trial):
+        return Outcome("finished", {"return_mean": float(gamma(trial) == 0.99)})
+
+    (_, out, _), _ = sweep_here("algorithm=vdn", "env=matrix_game", "search.trials=3", outcome=default_is_best)
+    assert "Finished 12 of 12" in out
 
 
 def test_a_setting_with_a_failed_seed_cannot_win_and_is_tried_again():

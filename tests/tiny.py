@@ -44,5 +44,7 @@ def untrained_run(algorithm, env, path="run", **job):
     path.mkdir()
     RunDirectory(path).begin(requested, plan.record, plan.fingerprint)
     actors = {team: learning.build(0).actor for team, learning in plan.learning.items()}
-    Policy(actors, {"algorithm": algorithm, "team_reward": "mean"}).save(path / FINAL)
+    Policy(actors, {"algorithm": algorithm, "env": plan.record["env"], "env_steps": 0, "team_reward": "mean"}).save(
+        path / FINAL
+    )
     return path

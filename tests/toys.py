@@ -120,3 +120,75 @@ class Poisoned(Signal):
         self.calls += 1
         team, individual = super().pay(copies, actions)
         return team + (1e30 if self.calls > 200 else 0), individual
+
+
+class Streak(Signal):
+    """An agent is paid only once it has been right `streak` times in a row, in episodes of 16 steps."""
+
+    def __init__(self, copies, seed, streak=1, dial=False, agents=2):
+        super().__init__(copies, seed, None if dial else 2, 16, agents=agents)
+        self.streak, self.run = streak, np.zeros((copies, agents))
+
+    def pay(self, copies, actions):
+        right = super().pay(copies, actions)[1] > 0.75
+        self.run[copies] = right * (1 + self.run[copies] * (self.out.elapsed[copies, None] > 1))
+        paid = self.run[copies] >= self.streak
+        return paid.mean(1), paid
+
+
+class Nim(BatchedEnv):
+    """Two players take one or two stones in turn, and the last stone wins. The best move leaves a multiple of three."""
+
+    evaluation_copies = 100
+
+    def __init__(self, copies, seed):
+        names = ["north", "south"]
+        seen, does = dict.fromkeys(names, spaces.Box(0, 1, (10,))), dict.fromkeys(names, spaces.Discrete(2))
+        super().__init__(EnvSpec(seen, does, 10, {name: [name] for name in names}, 1, turns=True), copies, seed)
+        self.stones = np.zeros(copies, int)
+
+    def start(self, copies):
+        self.stones[copies] = self.rng.choice([7, 8], len(copies))
+        self.show(copies)
+
+    def show(self, copies):
+        moves = (self.out.elapsed[copies, None] % 2 == [0, 1]) & (self.stones[copies, None] > 0)
+        self.out.alive[copies], self.out.action_mask[copies, :, 1] = moves, moves
+        self.out.observation[copies] = moves[..., None] * np.eye(10)[self.stones[copies], None]
+
+    def advance(self, copies, actions):
+        mover = (self.out.elapsed[copies] - 1) % 2
+        self.stones[copies] -= 1 + actions[copies, mover]
+        self.out.terminated[copies] = over = self.stones[copies] <= 0
+        paid = over[:, None] * np.where(mover[:, None] == [0, 1], 1, -1)
+        self.out.team_reward[copies] = self.out.individual_reward[copies] = paid
+        self.show(copies)
+
+
+def best_at_nim(observation, legal, rng):
+    stones = observation.argmax(-1)
+    return np.where(stones % 3, stones % 3 - 1, rng.integers(2, size=stones.shape)) * legal[..., 1]
+
+
+class Duel(BatchedEnv):
+    """Two sides each name a number from 0 to 2, at once, and the higher wins the step."""
+
+    def __init__(self, copies, seed):
+        names = ["left", "right"]
+        seen, does = dict.fromkeys(names, spaces.Box(0, 2, (1,))), dict.fromkeys(names, spaces.Discrete(3))
+        super().__init__(EnvSpec(seen, does, 3, {name: [name] for name in names}, 2), copies, seed)
+
+    def start(self, copies):
+        self.out.observation[copies] = 0
+
+    def advance(self, copies, actions):
+        own, other = actions[copies], actions[copies, ::-1]
+        self.out.team_reward[copies] = self.out.individual_reward[copies] = np.sign(own - other)
+        self.out.observation[copies, :, 0] = other
+
+    def get_state(self):
+        return {name: values.copy() for name, values in self.out._asdict().items()}
+
+    def set_state(self, state):
+        for name, values in self.out._asdict().items():
+            values[...] = state[name]

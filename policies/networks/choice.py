@@ -7,9 +7,11 @@ from torch import Tensor, nn
 from rl_service.contract.entities import Entities
 from rl_service.contract.specs import TeamSpec
 from rl_service.contract.trajectory import Trajectory, joint
-from rl_service.policies.networks.encoders import Encoder, ImageEncoder, OwnEncoder
+from rl_service.policies.networks.encoders import BoardEncoder, Encoder, ImageEncoder, OwnEncoder
 from rl_service.policies.networks.entities import EntityEncoder
 from rl_service.policies.networks.layers import NetworkSettings
+
+BOARD_SIDES = range(BoardEncoder.WINDOW, 10)  # for `auto`; larger boards give too many features
 
 
 def entities_of(spec: TeamSpec, s: NetworkSettings) -> tuple[Entities, ...]:
@@ -19,7 +21,11 @@ def entities_of(spec: TeamSpec, s: NetworkSettings) -> tuple[Entities, ...]:
 def encoder_name(spec: TeamSpec, s: NetworkSettings) -> str:
     if s.encoder != "auto":
         return s.encoder
-    return "entities" if entities_of(spec, s) else "image" if spec.image_shape else "flat"
+    if entities_of(spec, s):
+        return "entities"
+    if spec.turns and spec.grid_shape and all(side in BOARD_SIDES for side in spec.grid_shape[:2]):
+        return "board"
+    return "image" if spec.image_shape else "flat"
 
 
 def new_encoder(spec: TeamSpec, s: NetworkSettings) -> Encoder:
@@ -28,6 +34,8 @@ def new_encoder(spec: TeamSpec, s: NetworkSettings) -> Encoder:
             return Encoder(spec)
         case "image":
             return ImageEncoder(spec)
+        case "board":
+            return BoardEncoder(spec)
         case "entities":
             return EntityEncoder(spec, entities_of(spec, s), s.entity_width)
     return OwnEncoder(spec, s.encoder)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from rl_service.contract.specs import TeamSpec
 from rl_service.helpers.errors import InputError
 from rl_service.helpers.names import import_object
+from rl_service.policies.networks.layers import Linear, columns, rows_like
 
 
 class Encoded(NamedTuple):
@@ -60,6 +61,29 @@ class ImageEncoder(Encoder):
     def forward(self, observation: Tensor) -> Encoded:
         images = observation.reshape(-1, *self.image_shape).permute(0, 3, 1, 2)
         return Encoded(self.convolutions(images).permute(0, 2, 3, 1).reshape(*observation.shape[:-1], self.size))
+
+
+class BoardEncoder(Encoder):
+    """One layer reads every window of a board, so that a pattern that is learned in one place is known in all."""
+
+    WINDOW, FILTERS = 4, 64
+    windows: Tensor
+
+    def __init__(self, spec: TeamSpec) -> None:
+        super().__init__(spec)
+        if not spec.grid_shape or min(spec.grid_shape[:2]) < self.WINDOW:
+            raise InputError(
+                "training.encoder: board needs every agent to see [rows, columns, planes], of 4 × 4 or more"
+            )
+        cells = torch.arange(spec.observation_size).view(spec.grid_shape)
+        windows = cells.unfold(0, self.WINDOW, 1).unfold(1, self.WINDOW, 1).flatten(2).flatten(0, 1).T
+        self.register_buffer("windows", windows.contiguous(), persistent=False)  # [values in one, windows]
+        self.layer, self.size = Linear([len(windows)], self.FILTERS, 1, 1), self.FILTERS * windows.shape[1]
+
+    def forward(self, observation: Tensor) -> Encoded:
+        values = columns(observation).contiguous().index_select(1, self.windows.flatten())
+        features = self.layer.forward(values.unflatten(1, self.windows.shape).flatten(2)).relu_()
+        return Encoded(rows_like(features.unflatten(2, (self.windows.shape[1], -1)).flatten(1, 2), observation))
 
 
 class OwnEncoder(Encoder):

@@ -69,7 +69,9 @@ class EntityEncoder(Encoder):
         features, targets = [values[:, start:stop] for start, stop in self.own], []
         for things, weight in zip(self.lists, self.weights, strict=True):
             each = described(values, things)
-            embedded = weight.expand(len(each), -1, -1).bmm(each.flatten(2)).relu_().unflatten(2, (things.count, -1))
+            embedded = (
+                weight.expand(each.shape[0], -1, -1).bmm(each.flatten(2)).relu_().unflatten(2, (things.count, -1))
+            )
             features += [embedded.sum(2) * things.count**-0.5, Largest.apply(embedded)]
             targets += [embedded.flatten(1, 2)] if things.options else []
         return Encoded(torch.cat(features, 1), targets).map(lambda part: rows_like(part, observation))

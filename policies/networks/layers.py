@@ -16,7 +16,7 @@ from rl_service.helpers.names import match_name
 from rl_service.helpers.settings import Settings, setting
 
 RELU_GAIN, OUTPUT_GAIN = 2**0.5, 0.01  # of orthogonal weights
-ENCODERS = ("auto", "flat", "entities", "image")
+ENCODERS = ("auto", "flat", "entities", "image", "board")
 
 
 class NetworkSettings(Settings):
@@ -24,7 +24,7 @@ class NetworkSettings(Settings):
     layer_norm: bool = setting(False, "Normalise each hidden layer, which keeps values from diverging")
     orthogonal_init: bool = setting(False, "Start from orthogonal weights, and from outputs near zero")
     encoder: str = setting(
-        "auto", "flat, entities, image or your own module:Class; auto follows what the task declares"
+        "auto", "flat, entities, image, board or your own module:Class; auto follows what the task declares"
     )
     entities: tuple[Entities, ...] = setting(
         (), "Lists of like things in an observation, in place of those that the task declares", max_length=MAX_LISTS

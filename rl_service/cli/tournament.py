@@ -30,7 +30,7 @@ def tournament_command(arguments: list[str], episodes: int, opening: int | None,
 
 
 def _print_tables(result: dict[str, Any]) -> None:
-    rows = [("Player", "Opponent", "Wins", "Draws", "Losses", "Score (95% interval)", "Returns")]
+    rows: list[tuple[str, ...]] = [("Player", "Opponent", "Wins", "Draws", "Losses", "Score (95% interval)", "Returns")]
     for each in result["pairings"]:
         score = "{value:.1%} ({low:.1%} to {high:.1%})".format(**each["score"]) + " *" * each["alike"]
         returns = "{return_mean:.4g} against {opponent_return_mean:.4g}".format(**each)

@@ -20,6 +20,7 @@ class Reader:
 
     size: int
     image_shape: tuple[int, int, int] | None = None
+    grid_shape: tuple[int, int, int] | None = None  # of an array with three axes that is no image
     entities: tuple[Entities, ...] = ()
     has_bytes = False
 
@@ -56,6 +57,7 @@ class ArrayReader(Reader):
 
     def __init__(self, space: Any) -> None:
         self.shape, self.size = space.shape, math.prod(space.shape)
+        self.grid_shape = space.shape if len(space.shape) == 3 else None
         self.scale = _unit_scale(space) if space.dtype == np.uint8 else None
 
     def __call__(self, value: Any) -> np.ndarray:
@@ -137,7 +139,7 @@ class PartsReader(Reader):
             self.size += part.size
         if len(self.parts) == 1:
             (only,) = self.parts.values()
-            self.image_shape, self.has_bytes = only.image_shape, only.has_bytes
+            self.image_shape, self.grid_shape, self.has_bytes = only.image_shape, only.grid_shape, only.has_bytes
         if not self.parts:
             raise ValueError("there is nothing in its space to observe")
 

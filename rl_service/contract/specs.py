@@ -82,6 +82,12 @@ class TeamSpec:
         shapes = {codec.image_shape for codec in self.codecs.values()}
         return shapes.pop() if len(shapes) == 1 else None
 
+    @property
+    def grid_shape(self) -> tuple[int, int, int] | None:
+        """(rows, columns, planes), if every agent's observation is such an array, and no image."""
+        shapes = {codec.read.grid_shape for codec in self.codecs.values()}
+        return shapes.pop() if len(shapes) == 1 else None
+
     def encode(self, observations: Mapping[str, Any], infos: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
         """PettingZoo's dictionaries as padded observations [N, size] and action masks [N, A]."""
         observation = np.zeros((self.size, self.observation_size), self.dtype_of("observation"))

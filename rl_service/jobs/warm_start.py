@@ -37,7 +37,7 @@ SLOWER, FIRST_EXPLORATION = 3, 0.1
 
 
 def gentler(cold: Mapping[str, Any]) -> dict[str, Any]:
-    """Defaults that keep what was learned: a cold start's noise and rates would wipe it out before it earned anything."""
+    """Defaults that keep what was learned. A cold start's noise and rates would wipe it out before it paid."""
     settings = {key: cold[key] / SLOWER for key in ("lr", "actor_lr") if key in cold}
     if "exploration_start" in cold:
         settings["exploration_start"] = max(min(cold["exploration_start"], FIRST_EXPLORATION), cold["exploration_end"])
@@ -111,7 +111,11 @@ class WarmStart:
             others = read_weights(root / CRITICS)[1] if not is_file and (root / CRITICS).exists() else {}
             with reading(root / names[0]):
                 about = header["about"]
-                self.origin = {"path": location, "algorithm": str(about["algorithm"]), "env": str(about["env"])}
+                self.origin: dict[str, Any] = {
+                    "path": location,
+                    "algorithm": str(about["algorithm"]),
+                    "env": str(about["env"]),
+                }
                 self.origin |= {"env_steps": int(about["env_steps"]), "checksum": header["checksum"]}
                 teams = header["teams"].items()
                 self.teams = {name: SavedTeam(team, actors[name], others.get(name, {})) for name, team in teams}

@@ -67,8 +67,8 @@ class Tournament:
         if not all(team.is_like(first) for team in others):  # a hunter's return can only be set against a hunter's
             rng = np.random.default_rng(0)
             theirs = np.concatenate([rng.permutation(part) for part in np.split(theirs, 2)[::-1]])
-        counts = (int(each.sum()) for each in (ours > theirs, ours == theirs, ours < theirs))
-        return Pairing(player, opponent, *counts, ours.mean(), theirs.mean(), home.alike or away.alike)
+        wins, draws, losses = (int(each.sum()) for each in (ours > theirs, ours == theirs, ours < theirs))
+        return Pairing(player, opponent, wins, draws, losses, ours.mean(), theirs.mean(), home.alike or away.alike)
 
     def _games(self, first: str, rest: str, episodes: int, opening: int) -> Played:
         seat, rng = self.stage.teams[0].name, np.random.default_rng(stream(self.seed, Purpose.OPPONENT))

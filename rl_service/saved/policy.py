@@ -1,6 +1,6 @@
 """Saved policies: one safetensors file, which loads with neither Ray, MLflow nor pickle."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from rl_service.contract.entities import parse_entities
 from rl_service.contract.specs import TeamReward, TeamSpec
 from rl_service.helpers.errors import InputError, suggestion
 from rl_service.helpers.files import BEST, FINAL
@@ -27,19 +28,20 @@ class Policy:
     about: dict[str, Any]  # algorithm, env, team_reward, team_mean_over, all its agents, env_steps and evaluation
 
     def __post_init__(self) -> None:
-        self._as_loaded = self.actors
+        self._as_loaded, self._first_agents = self.actors, self.about.get("agents", [])
         self.reset()
 
     @property
     def agents(self) -> list[str]:
         return [agent for actor in self.actors.values() for agent in actor.spec.agents]
 
-    def for_env(self, env: Any) -> Policy:
+    def for_env(self, env: Any, entities: Sequence[Mapping[str, Any]] = ()) -> Policy:
         """The policy for the agents of this PettingZoo environment, whatever their number and names.
 
         It needs shared weights and the entity encoder, unless they are those that it was trained with.
+        `entities` are as in a job, for an environment that declares none.
         """
-        actors = fitted_to_env(self._as_loaded, self.about.get("agents", []), env)
+        actors = fitted_to_env(self._as_loaded, self._first_agents, env, parse_entities(entities, "entities"))
         return Policy(actors, self.about | {"agents": [*map(str, env.possible_agents)]})
 
     def reset(self) -> None:

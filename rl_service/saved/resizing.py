@@ -22,27 +22,26 @@ MAX_GUESSED_LISTS = 8
 
 def resized(actor: Actor, spec: TeamSpec, lists: Sequence[Entities] = ()) -> Actor:
     """The same weights for `spec`. `lists` replace those that it declares."""
-    same_view = spec.observation_size == actor.spec.observation_size
-    if not (
-        lists := lists or (actor.settings.entities if same_view else ()) or spec.entities or same_view * actor.entities
-    ):
+    if spec.observation_size == actor.spec.observation_size:
+        lists = lists or actor.settings.entities or spec.entities or actor.entities
+    if not (lists := lists or spec.entities):
         raise InputError(
             f"it was trained on {actor.spec.observation_size} observed values, and here there are "
-            f"{spec.observation_size}, with no entities declared; list them in training.entities"
+            f"{spec.observation_size}, with no entities declared; list them in training.entities, or in `for_env`"
         )
     settings = actor.settings.model_copy(update={"encoder": "entities", "entities": ()})
     fitted = new_actor(type(actor), replace(spec, entities=tuple(lists)), settings, actor.normaliser is not None)
-    weights = {
-        name: values for name, values in actor.state_dict().items() if ".state." not in name
-    }  # only critics read it
-    wanted = {name: values.shape for name, values in fitted.state_dict().items() if ".state." not in name}
-    if (
-        wanted != {name: values.shape for name, values in weights.items()}
-        or spec.actions.kind != actor.spec.actions.kind
-    ):
+    weights, wanted = _acting_weights(actor), _acting_weights(fitted)
+    same_shapes = weights.keys() == wanted.keys() and all(weights[name].shape == wanted[name].shape for name in wanted)
+    if not same_shapes or spec.actions.kind != actor.spec.actions.kind:
         raise InputError("its agents' own features, their kinds of entity or their actions differ from those here")
     fitted.load_state_dict(weights, strict=False)
     return fitted
+
+
+def _acting_weights(actor: Actor) -> dict[str, Any]:
+    """Only critics read the state."""
+    return {name: values for name, values in actor.state_dict().items() if not name.startswith("normaliser.state.")}
 
 
 def for_one_agent(actor: Actor) -> Actor:
@@ -52,9 +51,11 @@ def for_one_agent(actor: Actor) -> Actor:
     return resized(actor, replace(actor.spec, codecs={name: first}), actor.entities)
 
 
-def fitted_to_env(actors: Mapping[str, Actor], known: Sequence[str], env: Any) -> dict[str, Actor]:
+def fitted_to_env(
+    actors: Mapping[str, Actor], known: Sequence[str], env: Any, lists: Sequence[Entities]
+) -> dict[str, Actor]:
     """An agent joins the team that had its name, or else its namesakes'. `known` were the first environment's."""
-    ids, team_of = {str(agent): agent for agent in env.possible_agents}, {}
+    ids, team_of = {str(agent): agent for agent in env.possible_agents}, dict[str, str]()
     for team, actor in actors.items():
         team_of |= {role_of(agent): team for agent in actor.spec.agents}
     for agent in known:  # those of no team followed a script
@@ -69,7 +70,8 @@ def fitted_to_env(actors: Mapping[str, Actor], known: Sequence[str], env: Any) -
         if (spec.agents, spec.observation_size) == (actor.spec.agents, actor.spec.observation_size):
             fitted[team] = actor
         elif actor.anonymous:
-            fitted[team] = resized(actor, replace(spec, entities=declared_entities(getattr(env, "metadata", {}), spec)))
+            declared = declared_entities(getattr(env, "metadata", {}), spec)
+            fitted[team] = resized(actor, replace(spec, entities=declared), lists)
         else:
             raise InputError(f"the policy acts only for {', '.join(actor.spec.agents)} as they were; {NEEDS}")
     return fitted
@@ -116,7 +118,9 @@ def _grown(actor: Actor, agents: Sequence[str], size: int) -> Actor:
         grown[things] = things.model_copy(update=moved)
     does = next(iter(actor.spec.codecs.values())).action_space
     if isinstance(does, spaces.Discrete):
-        does = spaces.Discrete(does.n + sum(n for things, n in growth if things.options), start=does.start)
+        does = spaces.Discrete(
+            actor.spec.actions.options + sum(n for things, n in growth if things.options), start=int(does.start)
+        )
     spec = _team_like(actor, dict.fromkeys(agents, (spaces.Box(-np.inf, np.inf, (size,)), does)))
     return resized(actor, spec, [grown[things] for things in actor.entities])
 

@@ -87,7 +87,8 @@ class Study:
         self.winner_file: str | None = None
         self._concluded = False
 
-        latest = {self._number(record): record for record in self.study.get_trials(deepcopy=False)}
+        begun = (record for record in self.study.get_trials(deepcopy=False) if record.state != TrialState.WAITING)
+        latest = {self._number(record): record for record in begun}
         self._unfinished = [r for r in latest.values() if r.state in (TrialState.RUNNING, TrialState.FAIL)]
         self.asked = len(latest)
         self.trials_done_before = (len(latest) - len(self._unfinished)) * len(self.seeds) * self.tasks
@@ -154,7 +155,7 @@ class Study:
         seed = zlib.crc32(f"{self.grid.seeds[0]} {self.asked}".encode())
         self.study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_SETTINGS)
         if self.default and not self.asked:
-            self.study.sampler = optuna.samplers.PartialFixedSampler(self.default, self.study.sampler)
+            self.study.enqueue_trial(self.default, skip_if_exists=True)
         self.asked += 1
         return self.study.ask()
 

@@ -64,7 +64,7 @@ class Evaluator:
 
     def against_opponents(self, actors: Mapping[str, Actor], episodes: int, purpose: Purpose, mode: Mode) -> Played:
         """The return against oneself says nothing. So each opponent is met from each seat, in a share of `episodes`."""
-        seats, by_opponent, figures = self.stage.seats, [], {}
+        seats, by_opponent, figures = self.stage.seats, [], dict[str, float]()
         share = -(-episodes // len(seats))
         for name, opponent in self.opponents.items():
             games = [
