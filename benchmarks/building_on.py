@@ -76,7 +76,7 @@ def larger_army(source: Path, cold: Path, seed: int = 801, steps: int = 500_000)
         rows = [row for row in read_rows(run / "metrics.csv") if row.get("evaluation/win_rate") is not None]
         print(
             name,
-            *(f"{r['env_steps']:,.0f}: {r['evaluation/win_rate']:.0%} at {r['wall_seconds']:.0f} s;" for r in rows),
+            *("{env_steps:,.0f}: {evaluation/win_rate:.0%} at {wall_seconds:.0f} s;".format(**r) for r in rows),
         )
 
 

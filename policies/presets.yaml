@@ -119,9 +119,9 @@ algorithms:
       outside_many: *one_network
       outside_large: {rollout_length: 16, epochs: 2}
       outside_batched: {rollout_length: 32}
-      self_play:
+      self_play: # with less noise it meets few positions, and is lost in any other
         {<<: &duelling {num_envs: 128, rollout_length: 32, actor_width: 128, previous_action: false, gamma: 0.9},
-         optimiser: muon, actor_lr: 4e-3, critic_lr: 4e-3, epochs: 2, gae_lambda: 0.8, entropy_weight: 0.12, final_entropy: 0.3}
+         optimiser: muon, actor_lr: 4e-3, critic_lr: 4e-3, epochs: 2, gae_lambda: 0.4, entropy_weight: 0.4, final_entropy: 0.7}
     paper: &ppo_paper
       all: {num_envs: 8, rollout_length: 400, epochs: 10, minibatches: 1, actor_lr: 5e-4, critic_lr: 5e-4,
             recurrent: true, window: 10, previous_action: false}
@@ -149,6 +149,7 @@ algorithms:
       outside: {<<: *own_networks, rollout_length: 32, minibatches: 4, gamma: 0.95, previous_action: true}
       outside_many: *one_network
       outside_large: {rollout_length: 16, epochs: 2}
+      self_play: {<<: *duelling, exploration_end: 0.2, td_lambda: 0.4, epochs: 2, minibatches: 8}
     paper: # JaxMARL's for SMAX, but with LayerNorm, and with no earlier rollouts kept
       all: {steps: 10_000_000, num_envs: 128, rollout_length: 128, epochs: 4, minibatches: 16, lr: 2.5e-4, final_lr: 0.01,
             grad_clip: 1, actor_width: 512, recurrent: true, exploration_end: 0.01, exploration_steps: 1_000_000,
