@@ -51,7 +51,7 @@ def test_each_algorithm_has_a_space_around_its_defaults(algorithm):
     job = {"algorithm": algorithm, "env": "spread"}
     resolved = make_plan(job).record
     space = default_space(job, resolved)
-    assert len(space) >= 4 and "training.gamma" not in default_space({"training": {"gamma": 0.9}}, resolved)
+    assert len(space) >= 4 and "training.gamma" not in default_space(["training.gamma"], resolved)
     for key, part in space.items():
         assert part.values[0] <= flattened(resolved)[key] <= part.values[1]
     for point in extremes(space):

@@ -13,6 +13,7 @@ import onnxruntime
 import pytest
 from ray.rllib.algorithms.algorithm import Algorithm
 from support import TESTS, cli
+from sweeping import sweep_here
 
 from rl_service import load_policy
 from rl_service.envs import TASKS
@@ -84,7 +85,7 @@ def test_an_rllib_checkpoint_trains_on(made):
 
 
 def test_a_sweep_gains_a_seed_and_a_search_a_setting(made):
-    succeeds("sweep", *made["commands"]["sweep"], "seeds=2", "--out", "sweep")
+    assert sweep_here(*made["commands"]["sweep"], "seeds=2", "--out", "sweep", report=True)[0].status == 0
     header, *settings = Path("sweep/summary.csv").read_text().splitlines()
     assert (
         len(settings) == 1
@@ -92,6 +93,6 @@ def test_a_sweep_gains_a_seed_and_a_search_a_setting(made):
     )
 
     space = "search.space.training.lr={uniform: [0.001, 0.01]}"
-    succeeds("sweep", *made["commands"]["sweep"], "seeds=1", "search.trials=2", space, "--out", "search")
+    assert sweep_here(*made["commands"]["sweep"], "seeds=1", "search.trials=2", space, "--out", "search")[0].status == 0
     first, second = (flattened(read_job(path)) for path in sorted(Path("search/search").rglob("job.yaml")))
     assert {key for key in first if first[key] != second[key]} == {"training.lr"}

@@ -1,6 +1,5 @@
 """`init_from`: finds the saved weights, and the settings that they need. Nothing that a source names is imported."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -13,7 +12,6 @@ from rl_service.jobs.files import flattened
 from rl_service.jobs.schema import Job
 from rl_service.policies import method_class, method_name
 from rl_service.policies.actors import DeterministicActor
-from rl_service.policies.masac_lv import LatentActorSettings
 from rl_service.policies.networks.agent import HistorySettings
 from rl_service.policies.networks.choice import encoder_name
 from rl_service.policies.pqn import ValueNotingActor
@@ -29,10 +27,8 @@ from rl_service.training.transfer import Source, carried_over, context_of
 from rl_service.training.weights import Arrays
 
 SHAPE = ("depth", "layer_norm", "encoder", "entities", "entity_width", "actor_width", "share_weights", "recurrent")
-SHAPE_IF_SAVED = (
-    "previous_action",
-    *(key for key in LatentActorSettings.model_fields if re.search("posterior|latent_(size|width)|noise", key)),
-)
+LATENT_SHAPE = ("latent_size", "latent_width", "noise_latent", "posterior_view", "posterior_sees_reward")
+SHAPE_IF_SAVED = ("previous_action", "recurrent_posterior", *LATENT_SHAPE)
 SLOWER, FIRST_EXPLORATION = 3, 0.1
 
 
@@ -50,9 +46,8 @@ class SavedTeam:
         greedy = description["actor"] in (DeterministicActor.__name__, ValueNotingActor.__name__)
         self.source = Source(actor, others, self.spec.agents, context_of(description["actor"], saved), greedy)
         shape = HistorySettings.parse({key: saved[key] for key in SHAPE if key in saved})
-        self.settings = {key: getattr(shape, key) for key in SHAPE} | {
-            k: saved[k] for k in SHAPE_IF_SAVED if k in saved
-        }
+        self.settings = {key: getattr(shape, key) for key in SHAPE}
+        self.settings |= {key: saved[key] for key in SHAPE_IF_SAVED if key in saved}
         self.settings["encoder"] = encoder_name(self.spec, shape)
         self.settings["normalise_observations"] = bool(description.get("normalised"))
 
@@ -65,7 +60,7 @@ class SavedTeam:
                 del settings["encoder"]
         elif settings["encoder"] == "entities" and not spec.entities:
             settings["entities"] = settings["entities"] or self.spec.entities
-        if ":" in settings.get("encoder", ""):
+        if ":" in settings.get("encoder", ""):  # only the job may name code
             del settings["encoder"]
         return settings
 

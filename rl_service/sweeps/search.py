@@ -66,7 +66,7 @@ class Study:
         assert grid.search
         self.grid, self.search, self.cell, self.directory = grid, grid.search, cell, directory
         self.storage, self.plan = storage, plan
-        self.space = cell.space or default_space(cell.job, settled.job)
+        self.space = cell.space or default_space(directory.jobs[cell.folder]["named_keys"], settled.job)
         self.default = {} if cell.space else {key: flattened(settled.job)[key] for key in self.space}
         self.confirmed = 1 + bool(self.default)  # settings
         self.study = optuna.create_study(

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -97,11 +97,11 @@ def parse_space(space: Mapping[str, Any]) -> dict[str, Range]:
     return ranges
 
 
-def default_space(given: Mapping[str, Any], resolved: Mapping[str, Any]) -> dict[str, Range]:
+def default_space(given: Collection[str], resolved: Mapping[str, Any]) -> dict[str, Range]:
     """The settings that the algorithm names as `searched`, around their defaults for this task, unless `given`."""
     kind, defaults, space = method_class(resolved["algorithm"]), resolved["training"], {}
     for key in kind.searched:
-        if key not in (given.get("training") or {}) and (value := defaults[key]):
+        if f"training.{key}" not in given and (value := defaults[key]):
             most = min(getattr(limit, "le", math.inf) for limit in [None, *kind.Settings.model_fields[key].metadata])
             space[f"training.{key}"] = _around(key, value, most)
     if not space:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from rl_service.helpers.errors import InputError, suggestion
+from rl_service.jobs.files import flattened
 from rl_service.jobs.identity import Fingerprint
 from rl_service.jobs.resolve import make_plan
 from rl_service.jobs.schema import Job
@@ -100,7 +101,7 @@ def plan_grid(grid: Grid, here: bool) -> list[list[Planned]]:
     scored: dict[str, str | None] = {}
     for cell, (first, *_) in zip(grid.cells, plans, strict=True):
         if grid.search and not cell.space:
-            default_space(cell.job, first.job)  # which refuses an algorithm that has none
+            default_space(flattened(cell.job), first.job)  # which refuses an algorithm that has none
         team = first.fingerprint.get("team")
         if (other := scored.setdefault(repr([cell.job.get(key) for key in SCORED_BY]), team)) != team:
             raise InputError(

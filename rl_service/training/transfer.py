@@ -20,7 +20,8 @@ from rl_service.training.weights import Arrays, to_arrays
 WRAPPING = re.compile(r"(?:(?:network|cooperative|body)\.|members\.(\d+)\.)*")
 CONTEXT = "first.weight_1"  # reads what is not the observation: the previous action, a latent, or the team's actions
 OPTIONAL = ("log_scale", "posterior.", "normaliser.state.", "normaliser.reward.", "exploration")
-SHARPNESS = 30
+WITH_NO_AGENT_AXIS = ("encoder.", "posterior.encoder.", "normaliser.state.")
+SHARPNESS = 30  # logits for each unit of action value
 
 
 @dataclass
@@ -79,12 +80,14 @@ def account_of(origin: Mapping[str, Any]) -> str:
 
 
 class ActorTransfer:
+    """Matches each of an actor's weights with the source's for the same part."""
+
     def __init__(self, source: Source, actor: Actor) -> None:
         self.source, self.actor, self.wanted = source, actor, to_arrays(actor.state_dict())
         known = list(source.agents)  # an agent gets its own weights, or else those of the agent in its place
         self.rows = [known.index(a) if a in known else slot % len(known) for slot, a in enumerate(actor.spec.agents)]
-        self.same_context = source.context == context_of(type(actor).__name__, dict(actor.settings))
         s = dict(actor.settings)
+        self.same_context = source.context == context_of(type(actor).__name__, s)
         self.last_layer = "head." if s.get("recurrent") else f"rest.{s.get('depth', 2) - 1}."
         self.by_part: dict[str, list[str]] = {}
         for name in sorted(source.actor, key=lambda name: _unwrapped(name)[1] or 0):
@@ -119,12 +122,9 @@ class ActorTransfer:
 
     def _fit(self, name: str, names: Sequence[str]) -> np.ndarray | None:
         (part, member), wanted = _unwrapped(name), self.wanted[name]
-        values = (
-            self.source.actor[names[0]] if len(names) == 1 else np.concatenate([self.source.actor[n] for n in names])
-        )
-        if values.ndim == wanted.ndim > 1 and not part.startswith(
-            ("encoder.", "posterior.encoder.", "normaliser.state.")
-        ):
+        parts = [self.source.actor[each] for each in names]
+        values = np.concatenate(parts) if len(parts) > 1 else parts[0]
+        if values.ndim == wanted.ndim > 1 and not part.startswith(WITH_NO_AGENT_AXIS):
             axis, rows = int(part.endswith("moments")), self.rows if member is None else [self.rows[member]]
             if wanted.shape[axis] == len(rows) and values.shape[axis] in (1, len(self.source.agents)):
                 values = values.take(rows, axis, mode="clip")
