@@ -72,8 +72,10 @@ def test_a_default_that_wins_is_confirmed_once():
     def default_is_best(trial):
         return Outcome("finished", {"return_mean": float(gamma(trial) == 0.99)})
 
-    (_, out, _), _ = sweep_here("algorithm=vdn", "env=matrix_game", "search.trials=3", outcome=default_is_best)
-    assert "Finished 12 of 12" in out
+    line = ("algorithm=vdn", "env=matrix_game", "--out", "search")
+    assert "Finished 12 of 12" in sweep_here(*line, "search.trials=3", outcome=default_is_best)[0].out
+    sweep_here(*line, "search.trials=4", outcome=default_is_best)
+    assert [record.value for record in records()] == [1, 0, 0, 0]
 
 
 def test_a_setting_with_a_failed_seed_cannot_win_and_is_tried_again():

@@ -35,6 +35,14 @@ def test_a_run_is_extended_and_evaluated_after_its_owner_was_killed():
     assert "seed is 1" in refusal(*JOB, "seed=1")
 
 
+def test_a_run_or_its_policy_is_a_warm_start():
+    job = ("train", "algorithm=qmix", "env=spread", "steps=8", "evaluation.episodes=1")
+    assert cli(*job, "--out", URI).status == 0
+    assert "Loaded: actor, mixer." in cli(*job, f"init_from={URI}").err
+    assert "Loaded: actor. Not loaded, so new: mixer." in cli(*job, f"init_from={URI}/policy.safetensors").err
+    assert "there is no run" in refusal(*job, "init_from=store://bucket/other")
+
+
 def test_a_living_owner_is_left_alone():
     with claimed(URI), pytest.raises(InputError, match="in use by another process"), claimed(URI):
         pass

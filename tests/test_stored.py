@@ -19,6 +19,7 @@ from rl_service import load_policy
 from rl_service.envs import TASKS
 from rl_service.helpers.files import FORMAT
 from rl_service.jobs.files import flattened, read_job
+from rl_service.jobs.resolve import make_plan
 from rl_service.training.weights import checksum, named_arrays
 
 every_run = pytest.mark.parametrize("run", ["masac_lv", "mrrc", "qmix", "mappo"])
@@ -62,6 +63,15 @@ def test_a_run_scores_as_it_did(run, made):
     stored, again = result_of(run)["evaluation"], json.loads(succeeds("evaluate", run, "--json"))
     for name, value in stored.items():
         assert again[name] == (value and pytest.approx(value, rel=1e-4))
+
+
+@every_run
+def test_a_run_is_a_warm_start(run, made):
+    old = read_job(Path(run, "job.yaml"))
+    start = make_plan({key: old[key] for key in ("algorithm", "env", "env_config")} | {"init_from": run}).start
+    ((team, actor),) = load_policy(run).actors.items()
+    for name, values in actor.state_dict().items():
+        assert np.array_equal(start.weights[team][f"actor.{name}"], values)
 
 
 @every_run
