@@ -108,7 +108,7 @@ def test_any_values_get_folders_of_their_own_inside_the_sweep(values):
         (["per_algorithm.masak.steps=5"], "did you mean 'masac'"),
         (["per_algorithm.masac.seed=5"], "same seeds"),
         (["training.replay_size=100_000_000_000"], "training.replay_size"),
-        (["search.trials=2"], "nothing is left to search"),
+        (["grid.training.gamma=null", SEARCH, "training.gamma=0.5"], "nothing is left to search"),
         ([SEARCH], "both `grid` and `search.space`"),
         (["grid.training.gamma=null", SEARCH, "search.metric=success"], "did you mean 'success_rate'"),
         (["grid.training.gamma=null", SEARCH, "per_algorithm.masac.search.trials=3"], "same budget"),
