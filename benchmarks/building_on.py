@@ -81,11 +81,11 @@ def larger_army(source: Path, cold: Path, seed: int = 801, steps: int = 500_000)
 
 
 @app.command()
-def search(algorithm: str, task: str, steps: int, trials: int = 10, seeds: int = 3) -> None:
-    """The one-line search on a task of the suite, scoring each setting on one seed."""
-    job = TASKS[task].job() | {"algorithm": algorithm, "steps": steps, "seed": SEEDS[0], "seeds": seeds}
+def search(algorithm: str, task: str, steps: int, trials: int = 20) -> None:
+    """The one-line search on a task of the suite."""
+    job = TASKS[task].job() | {"algorithm": algorithm, "steps": steps, "seed": SEEDS[0]}
     (out := OUT / "search" / f"{algorithm}-{task}").mkdir(parents=True, exist_ok=True)
-    (path := out.with_suffix(".yaml")).write_text(to_yaml(job | {"search": {"trials": trials, "seeds": 1}}))
+    (path := out.with_suffix(".yaml")).write_text(to_yaml(job | {"search": {"trials": trials}}))
     subprocess.run([sys.executable, "-m", "rl_service", "sweep", path, "--out", out], check=True)
     scores: dict[str, list[float]] = {}
     for trial in json.loads((out / "sweep.json").read_text())["trials"]:

@@ -78,6 +78,17 @@ def test_a_default_that_wins_is_confirmed_once():
     assert [record.value for record in records()] == [1, 0, 0, 0]
 
 
+def test_a_lead_within_the_noise_does_not_replace_the_default():
+    def one_lucky_seed(trial):
+        figures = {"1": [9, -1, -1], "2": [1.1, 0.9, 1]}.get(trial.path.split("/")[2], [0, 0, 0])
+        return Outcome("finished", {"return_mean": figures[trial.seed % 1000]})
+
+    line = ("algorithm=vdn", "env=matrix_game", "--out", "search")
+    assert sweep_here(*line, "search.trials=2", outcome=one_lucky_seed)[1][-1].path == "confirmation/vdn/0/seed-2"
+    sweep_here(*line, "search.trials=3", outcome=one_lucky_seed)
+    assert read_job(Path("search/winner.yaml"))["training"]["gamma"] == records()[2].params["training.gamma"]
+
+
 def test_a_setting_with_a_failed_seed_cannot_win_and_is_tried_again():
     def fragile(trial):
         return Outcome("failed", error="diverged") if trial.path.endswith("/1/seed-1000000") else noisy(trial)

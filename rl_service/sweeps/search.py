@@ -5,6 +5,7 @@ The study is the search's only state. It hands out trials, and does not care who
 
 import logging
 import math
+import operator
 import sqlite3
 import statistics
 import zlib
@@ -13,6 +14,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
@@ -25,6 +27,7 @@ from rl_service.sweeps.space import default_space
 from rl_service.sweeps.trial import Outcome, Planned, Trial, trials_of
 
 RANDOM_SETTINGS = 5  # before the sampler starts to use what it has seen
+STANDARD_ERRORS = 2  # by which a setting must lead the default to replace it
 RUNGS = {1: 1 / 4, 2: 1 / 2}  # Optuna's step, and the share of `steps` at which early stopping judges a setting
 
 log = logging.getLogger("rl_service")
@@ -197,11 +200,14 @@ class Study:
             return []
         for record in scored:
             self.directory.withdraw(self._confirmation_folder(record))
-        best = self.study.best_trial
+        default = next((record for record in scored if self.default and not self._number(record)), None)
+        sign = 1 if self.search.maximise else -1
+        eligible = [record for record in scored if not default or record is default or _leads(record, default, sign)]
+        best = max(eligible, key=lambda record: sign * record.values[0])
         cell, trials = self._on_fresh_seeds(best)
-        default = next((record for record in scored if self.default and not self._number(record)), best)
-        self.confirmed = 1 + (default.number != best.number)
-        if default.number != best.number:
+        self.confirmed = 1
+        if default and default is not best:
+            self.confirmed = 2
             trials += [replace(trial, baseline=True) for trial in self._on_fresh_seeds(default)[1]]
         self.winner_file = f"winner-{self.cell.folder}.yaml" if self.cell.setting else "winner.yaml"
         write_text(
@@ -225,6 +231,14 @@ class Study:
 
     def _confirmation_folder(self, record: Any) -> str:
         return f"confirmation/{self.cell.folder}/{self._number(record)}"
+
+
+def _leads(record: FrozenTrial, default: FrozenTrial, sign: int) -> bool:
+    """By more than the seeds' noise, or a search that finds nothing would swap the default for a lucky draw."""
+    gains = sign * np.array([*map(operator.sub, record.user_attrs["seeds"], default.user_attrs["seeds"])])
+    if len(gains) == 1 or not np.isfinite(gains).all():
+        return True  # the noise is unknown, so the scores decide
+    return gains.mean() > STANDARD_ERRORS * gains.std(ddof=1) / math.sqrt(len(gains))
 
 
 def _folders(cell: Cell, parent: str) -> list[tuple[str, Cell]]:
