@@ -1,6 +1,7 @@
 """Our side of speed.py."""
 
 from collections import Counter
+from dataclasses import replace
 from math import prod
 from time import process_time
 from timeit import repeat
@@ -38,7 +39,8 @@ def build(work: Training) -> Any:
     )
 
 
-def time_training(work: Training) -> dict[str, float]:
+def time_training(work: Training, extra: dict[str, Any]) -> dict[str, float]:
+    work = replace(work, settings=work.settings | extra)
     algorithm, meter = build(work), Meter(work)
     learner = algorithm.learner_group._learner
     learner.learn = meter.part()(learner.learn)

@@ -1,4 +1,7 @@
-"""One measurement, in any library's virtual environment: `timing.py MODULE WORKLOAD RESULT.json`."""
+"""One measurement, in any library's virtual environment: `timing.py MODULE WORKLOAD OPTIONS RESULT.json`.
+
+OPTIONS is a JSON object of further arguments to the module's `time_training`.
+"""
 
 import json
 import sys
@@ -36,10 +39,14 @@ class Meter:
         yield
         self.part_seconds += process_time() - began
 
+    @property
+    def speed(self) -> float:
+        return self.steps / self.seconds
+
     def training_figures(self) -> dict[str, float]:
         """For a loop whose `part` was its learning."""
         updates = self.steps / self.work.steps_per_update
-        return {"speed": self.steps / self.seconds, "update": self.part_seconds / updates}
+        return {"speed": self.speed, "update": self.part_seconds / updates}
 
 
 def time_steps(work: Stepping, mask: np.ndarray, step: Callable) -> dict[str, float]:
@@ -54,7 +61,10 @@ def time_steps(work: Stepping, mask: np.ndarray, step: Callable) -> dict[str, fl
 
 
 if __name__ == "__main__":
-    module, name, result_file = sys.argv[1:]
+    module, name, options, result_file = sys.argv[1:]
     work, library = WORKLOADS[name], import_module(module)
-    figures = library.time_stepping(work) if isinstance(work, Stepping) else library.time_training(work)
+    if isinstance(work, Stepping):
+        figures = library.time_stepping(work)
+    else:
+        figures = library.time_training(work, **json.loads(options))
     Path(result_file).write_text(json.dumps(figures))

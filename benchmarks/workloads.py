@@ -18,7 +18,7 @@ class Stepping:
     copies: int
     env_config: dict[str, Any] = field(default_factory=dict)
     peers: tuple[str, ...] = ("jaxmarl",)
-    seconds: float = 4
+    seconds: float = 2
 
     @property
     def warm_steps(self) -> int:
@@ -35,7 +35,7 @@ class Training:
     job: dict[str, Any]
     settings: dict[str, Any]
     peers: tuple[str, ...] = ()
-    seconds: float = 10
+    seconds: float = 6
 
     @property
     def round_steps(self) -> int:
@@ -52,7 +52,7 @@ class Training:
 
 
 COMMON = {"actor_width": 64, "share_weights": True, "gamma": 0.99, "shaping": 0, "final_lr": 1}
-COMMON |= {"encoder": "flat", "optimiser": "adam"}
+COMMON |= {"depth": 2, "encoder": "flat", "optimiser": "adam"}
 COMMON |= dict.fromkeys(
     ["normalise_observations", "standardise_rewards", "stagger", "layer_norm", "orthogonal_init"], False
 )
@@ -74,6 +74,13 @@ QMIX_SMAX = QMIX | {
     "num_envs": 16, "rollout_length": 128, "steps_per_update": 256, "whole_episodes": False, "window": 128,
     "warmup_steps": 10_000, "replay_size": 640_000, "target_every": 80, "lr": 5e-5, "exploration_steps": 1_000_000,
 }  # fmt: skip
+# JaxMARL's sizes for SMAX, but for its width of 512, at which one round takes over a minute. Neither side normalises:
+# we cannot do so just before the GRU, so the peer would have a LayerNorm more.
+PQN_SMAX = COMMON | {
+    "num_envs": 128, "rollout_length": 128, "window": 128, "epochs": 4, "minibatches": 16, "depth": 3,
+    "recurrent": True, "previous_action": False, "lr": 2.5e-4, "td_lambda": 0.85, "grad_clip": 1,
+    "exploration_start": 1, "exploration_end": 0.01, "exploration_steps": 1_000_000,
+}  # fmt: skip
 # Episodes last their full 50 steps early in training, which is when both sides are timed.
 QMIX_FORAGING = QMIX | {
     "num_envs": 1, "rollout_length": 50, "steps_per_update": 50, "whole_episodes": True, "standardise_rewards": True,
@@ -82,6 +89,7 @@ QMIX_FORAGING = QMIX | {
 }  # fmt: skip
 SPREAD = {"env": "spread"}
 CONTINUOUS_SPREAD = SPREAD | {"env_config": {"continuous": True}}
+SMAX = {"env": "smax", "env_config": {"map": "2s3z"}}
 FORAGING = {"env": "lbforaging:Foraging-2s-8x8-2p-2f-coop-v3", "episode_limit": 50, "team_reward": "sum"}
 # Of the counts of copies that were tried, these suited JaxMARL best.
 SMAX_COPIES = {"2s3z": 256, "5m_vs_6m": 256, "3s5z_vs_3s6z": 256, "27m_vs_30m": 4}
@@ -93,7 +101,7 @@ WORKLOADS: dict[str, Stepping | Training] = {
         for name, copies in SMAX_COPIES.items()
     },
     "masac_own": Training(
-        "MASAC on `spread`, own networks", 2, "masac", CONTINUOUS_SPREAD,
+        "MASAC on `spread`, own networks", 4, "masac", CONTINUOUS_SPREAD,
         MASAC | {"share_weights": False, "team_critic": False}, ("benchmarl", "xuance"),
     ),
     "masac_shared": Training(
@@ -103,10 +111,11 @@ WORKLOADS: dict[str, Stepping | Training] = {
     "mappo": Training(
         "MAPPO on `spread`", 3, "mappo", SPREAD, PPO | {"num_envs": 256, "rollout_length": 25}, ("benchmarl",)
     ),
-    "ippo": Training("IPPO on `spread`", 1.5, "ippo", SPREAD, PPO | {"num_envs": 16, "rollout_length": 128}),
-    "qmix_smax": Training(
-        "QMIX on `smax` 2s3z", 1.5, "qmix", {"env": "smax", "env_config": {"map": "2s3z"}}, QMIX_SMAX
+    "ippo": Training(
+        "IPPO on `spread`", 2, "ippo", SPREAD, PPO | {"num_envs": 16, "rollout_length": 128}, ("jaxmarl",)
     ),
+    "qmix_smax": Training("QMIX on `smax` 2s3z", 2, "qmix", SMAX, QMIX_SMAX, ("jaxmarl",)),
+    "pqn_smax": Training("PQN on `smax` 2s3z", 2, "pqn", SMAX, PQN_SMAX, ("jaxmarl",)),
     "qmix_foraging": Training("QMIX on level-based foraging", 2, "qmix", FORAGING, QMIX_FORAGING),
     "ppo_mpe2": Training(
         "PPO on mpe2's `simple_spread_v4`", 5, "ippo", {"env": "mpe/simple_spread_v4"},
