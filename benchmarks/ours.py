@@ -16,7 +16,7 @@ from workloads import Stepping, Training
 
 from rl_service import algorithm_classes
 from rl_service.envs import EnvMaker
-from rl_service.training.tape.substitutes import SUBSTITUTES
+from rl_service.training.tape.lowering import LOWERINGS
 
 Shape = tuple[int, int, int, int]  # matrices, rows, inner size, columns
 
@@ -50,7 +50,7 @@ def time_training(work: Training, extra: dict[str, Any]) -> dict[str, float]:
     return meter.training_figures() | matmul_limit(work)
 
 
-@patch.dict(SUBSTITUTES, clear=True)  # NumPy's products would go uncounted
+@patch.dict(LOWERINGS, clear=True)  # or the products would go uncounted
 def matmul_limit(work: Training) -> dict[str, float]:
     """The steps a second if nothing but the matrix products took time, all at the rate of the heaviest one."""
     algorithm = build(work)

@@ -10,7 +10,7 @@ from test_contract import ANY_SCALE, actions, every_algorithm, quick, task
 
 from rl_service import load_policy
 from rl_service.helpers.errors import InputError
-from rl_service.training.tape.substitutes import SUBSTITUTES
+from rl_service.training.tape.lowering import LOWERINGS
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 GPU = {"gpus": 1}
@@ -41,7 +41,7 @@ def test_learns_a_small_task(algorithm, kind):
 
 @every_algorithm
 def test_graphs_change_no_answer(algorithm, kind):
-    with patch.dict(SUBSTITUTES, clear=True):  # the actors play on the CPU
+    with patch.dict(LOWERINGS, clear=True):  # the actors play on the CPU
         captured = short_run(algorithm, kind)
     assert all(update.tape.kernels for update in trainer_of(captured)._updates.values())
     plain = short_run(algorithm, kind, GPU | {"tapes": False})
@@ -102,7 +102,7 @@ def test_replay_beyond_the_learners_share_of_the_gpu_is_refused():
 )
 def test_other_shapes_learn_the_same_from_graphs(algorithm, env):
     job = {"training": quick(algorithm, num_envs=8, warmup_steps=96)}
-    with patch.dict(SUBSTITUTES, clear=True):
+    with patch.dict(LOWERINGS, clear=True):
         captured, plain = (
             train(algorithm, f"shapes:{env}", 320, resources=GPU | {"tapes": tapes, "env_processes": 1}, **job)
             for tapes in (True, False)

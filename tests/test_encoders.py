@@ -19,7 +19,7 @@ from rl_service.policies.networks.entities import EntityEncoder
 from rl_service.policies.networks.normaliser import EntityNormaliser
 from rl_service.saved.export import export_onnx
 from rl_service.specs import Entities, EnvSpec
-from rl_service.training.tape.substitutes import SUBSTITUTES
+from rl_service.training.tape.lowering import LOWERINGS
 
 LISTS = (
     Entities(start=9, count=2, size=2, first_action=5),
@@ -97,7 +97,7 @@ def test_the_same_weights_serve_a_list_of_any_length():
 @pytest.mark.parametrize("algorithm", ["pqn", "mrrc"])
 def test_tapes_change_nothing_with_entities_and_muon(algorithm):
     settings = quick(algorithm, num_envs=8, warmup_steps=64, optimiser="muon", previous_action=True)
-    with patch.dict(SUBSTITUTES, clear=True):
+    with patch.dict(LOWERINGS, clear=True):
         both = [train(algorithm, "smax", 200, training=settings, resources={"tapes": on}) for on in (True, False)]
     np.testing.assert_equal(*(built.get_state()["learner"] for built in both))
 

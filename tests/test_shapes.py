@@ -24,7 +24,7 @@ from rl_service.policies import METHODS, method_class
 from rl_service.policies.maths.distributions import policy_over
 from rl_service.policies.maths.influence import kl_to_mixture
 from rl_service.saved.export import export_onnx
-from rl_service.training.tape.substitutes import SUBSTITUTES
+from rl_service.training.tape.lowering import LOWERINGS
 
 HERE = {"resources": {"env_processes": 0}, "teams": {"team": {"agents": "*"}}}
 ENVS = {"factored": "shapes:Panel", "hybrid": "shapes:ChoiceAndAmount"}
@@ -57,8 +57,8 @@ def test_other_shapes_are_learned(algorithm, env):
 
 @pytest.mark.parametrize(("algorithm", "env"), [FITS[index] for index in range(0, len(FITS), 3)])
 def test_tapes_change_no_answer(algorithm, env, monkeypatch):
-    for op in list(SUBSTITUTES):
-        monkeypatch.delitem(SUBSTITUTES, op)
+    for op in list(LOWERINGS):
+        monkeypatch.delitem(LOWERINGS, op)
     job = {"training": small(algorithm), "teams": HERE["teams"]}
     taped, plain = (train(algorithm, env, 64, resources={"tapes": tapes}, **job) for tapes in (True, False))
     np.testing.assert_equal(taped.get_weights(), plain.get_weights())

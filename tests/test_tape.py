@@ -18,7 +18,8 @@ from rl_service.policies.qmix import QMIX
 from rl_service.training import trainer
 from rl_service.training.optimiser import Share
 from rl_service.training.randomness import CPU
-from rl_service.training.tape import Tape, substitutes
+from rl_service.training.tape import Tape
+from rl_service.training.tape.lowering import LOWERINGS
 
 
 def updates_of(built):
@@ -35,11 +36,32 @@ def learner_state(algorithm, kind, tapes=True):
 
 @every_algorithm
 def test_training_from_tapes_equals_training_without(algorithm, kind):
-    """Schedules, running statistics and targets all move between updates. NumPy's rounding is taken away."""
-    with patch.dict(substitutes.SUBSTITUTES, clear=True):
+    """Schedules, running statistics and targets all move between updates. The machine's rounding is taken away."""
+    with patch.dict(LOWERINGS, clear=True):
         taped = learner_state(algorithm, kind)
     assert taped["updates"] > 3
     np.testing.assert_equal(taped, learner_state(algorithm, kind, tapes=False))
+
+
+@every_algorithm
+def test_the_machine_gives_each_phase_the_gradient_of_plain_torch(algorithm, kind):
+    settings = quick(algorithm, num_envs=8, warmup_steps=96, recurrent=True, **ANY_SCALE)
+    built = train(algorithm, steps=128, training=settings, **task(kind))
+    own = next(iter(built.learner_group._learner.trainers.values()))
+    update = updates_of(built)[-1]
+    batches = {sampling: own.batches.at(rows, sampling) for sampling, rows in update.indices.items()}
+    for optimiser in update.optimisers:
+        found = []
+
+        def gradient(phase=optimiser.phase, parameters=optimiser.parameters, found=found):
+            loss = phase.loss(replace(batches.get(phase.sampling) or batches[None]))
+            parts = torch.autograd.grad(loss, parameters, materialize_grads=True)
+            found.append(torch.cat([part.flatten() for part in (loss, *parts)]))
+
+        for enabled in (True, False):
+            torch.manual_seed(0)
+            Tape(own.method, enabled)(gradient)
+        assert (found[0] - found[1]).norm() < 1e-3 * found[1].norm()
 
 
 def test_episodes_of_many_lengths_learn_the_same_however_few_tapes_are_kept(monkeypatch):
@@ -120,7 +142,7 @@ def outputs(program, tape, calls=8):
 
 @given(programs(STEPS))
 def test_any_chain_of_operations_repeats(program):
-    """Built-in classes use NumPy's kernels, which round differently."""
+    """Built-in classes run on the machine, which rounds differently."""
     taped = outputs(program, tape := Tape(BuiltIn()), 3)
     assert tape.kernels
     torch.testing.assert_close(taped, outputs(program, Tape(BuiltIn(), enabled=False), 3), rtol=1e-4, atol=1e-4)

@@ -13,7 +13,7 @@ from rl_service.training.plan import Plan
 from rl_service.training.randomness import CPU, Purpose, stream
 from rl_service.training.rollout import Rollout, Sample
 from rl_service.training.self_play import SelfPlayRollout
-from rl_service.training.tape.substitutes import use_threads
+from rl_service.training.tape import use_threads
 from rl_service.training.trainer import Trainer
 from rl_service.training.transfer import beside_the_actor
 from rl_service.training.weights import Arrays, load_weights, to_tensors, weights_of

@@ -1,14 +1,15 @@
 """Runs a procedure's tensor operations again without the procedure: what a CUDA graph does, for the CPU.
 
 With networks this small, most of PyTorch's time goes to Python, autograd, views and allocation. A tape leaves only
-the kernels, in their order and on fixed buffers, so a repeat gives what a fresh recording would, bit for bit.
+the kernels, in their order and on fixed buffers, and for built-in classes runs most of them in compiled code.
 """
 
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
+import numba
 import torch
+from threadpoolctl import threadpool_limits
 from torch import nn
 
 from rl_service.training.tape.planning import plan
@@ -28,18 +29,20 @@ class Tape:
         self.enabled = enabled and (not self.proof or vars(type(owner)).get("repeatable", False))
         self.kernels: list[Callable[[], Any]] = []
 
-    @np.errstate(all="ignore")  # like torch's kernels, NumPy's are to overflow in silence
     def __call__(self, procedure: Callable[..., None], *arguments: Any) -> None:
         if self.kernels and self.proof and not self.proof.still_holds():
             self.enabled, self.kernels = False, []
         if self.kernels:
-            with torch._C._InferenceMode(True):  # the public wrapper costs as much as four kernels
-                for kernel in self.kernels:
-                    kernel()
+            self._repeat()
         elif self.enabled:
             self._record(procedure, *arguments)
         else:
             procedure(*arguments)
+
+    def _repeat(self) -> None:
+        with torch._C._InferenceMode(True):  # the public wrapper costs as much as four kernels
+            for kernel in self.kernels:
+                kernel()
 
     def _record(self, procedure: Callable[..., None], *arguments: Any) -> None:
         with self.proof.recording() if self.proof else Recorder() as recorder:
@@ -49,5 +52,15 @@ class Tape:
             self._keep(recorder)
 
     def _keep(self, recorder: Recorder) -> None:
-        self.kernels = self.proof.tried_kernels() if self.proof else plan(recorder, with_numpy=True)
+        self.kernels = self.proof.tried_kernels() if self.proof else plan(recorder, native=True)
         self.enabled = bool(self.kernels)
+        if not self.proof:  # these kernels round differently, and a resumed run must not tell which call was recorded
+            recorder.undo()
+            self._repeat()
+
+
+def use_threads(count: int) -> None:
+    torch.set_num_threads(count)
+    threadpool_limits(1, "blas")  # a tape shares out its products itself
+    if count > 1:
+        numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))

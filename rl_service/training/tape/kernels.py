@@ -7,8 +7,7 @@ from typing import Any
 import torch
 from torch import Tag, Tensor
 
-from rl_service.training.tape.recording import find
-from rl_service.training.tape.substitutes import SUBSTITUTES, aten
+from rl_service.training.tape.recording import aten, find
 
 FILLS: dict[str, Callable[[Tensor], Any]] = {
     **dict.fromkeys(["zeros", "zeros_like", "new_zeros"], Tensor.zero_),
@@ -20,8 +19,6 @@ ARITHMETIC: dict[str, Any] = {"add": torch.add, "sub": torch.sub, "rsub": torch.
 
 def bind(op: Any, with_numpy: bool, args: Any, kwargs: Any, results: tuple[Tensor, ...]) -> Callable[[], Any]:
     """torch's own functions take half as long to enter as `op` does, so they are used wherever they exist."""
-    if with_numpy and op in SUBSTITUTES:
-        return SUBSTITUTES[op](*args, *results)
     name = op.overloadpacket.__name__
     if name.rstrip("_") in ARITHMETIC and isinstance(args[1], int | float):  # or it is converted at every call
         args = (args[0], torch.tensor(args[1], dtype=torch.result_type(*args[:2])), *args[2:])

@@ -3,24 +3,27 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from functools import cache
+from itertools import groupby
 from typing import Any
 
 import torch
 from torch import Tag, Tensor, UntypedStorage
 
+from rl_service.training.tape.instructions import Instruction, program
 from rl_service.training.tape.kernels import bind
+from rl_service.training.tape.lowering import fused, lowered
 from rl_service.training.tape.recording import Call, Memory, Recorder, View, swap
 
 
 @torch.inference_mode()
-def plan(recorder: Recorder, with_numpy: bool) -> list[Callable[[], Any]]:
+def plan(recorder: Recorder, native: bool) -> list[Callable[[], Any]]:
     """Temporaries share a few buffers, the most recently freed first, so that they stay in the cache."""
     calls, lasting = recorder.calls, recorder.lasting()
     settled = {view.memory for call in calls for view in call.results} - lasting.keys()
     settled -= {view.memory for call in calls for view in call.changed}
     calls = _needed(_without_repeats(calls, settled), lasting)
     last_use = {view.memory: call for call in calls for view in call.reads + call.results}
-    storages, kernels = dict(lasting), []
+    storages, steps = dict(lasting), list[Any]()
     constants: set[Memory] = set()
     free: dict[int, list[UntypedStorage]] = defaultdict(list)
 
@@ -30,14 +33,14 @@ def plan(recorder: Recorder, with_numpy: bool) -> list[Callable[[], Any]]:
             storages[view.memory] = UntypedStorage(view.memory.size)
         return torch.empty(0, dtype=view.dtype).set_(storages[view.memory], view.offset, view.shape, view.stride)
 
-    def kernel(call: Call) -> Callable[[], Any]:
-        return bind(call.op, with_numpy, *swap((call.args, call.kwargs, call.results), View, tensor))
+    def arguments(call: Call) -> Any:
+        return swap((call.args, call.kwargs, call.results), View, tensor)
 
     for call in calls:
         if _is_pure(call, settled) and all(view.memory in constants for view in call.reads):
             storages |= {view.memory: UntypedStorage(view.memory.size) for view in call.results}
             constants.update(view.memory for view in call.results)
-            kernel(call)()
+            bind(call.op, native, *arguments(call))()
             continue
         touched = dict.fromkeys(view.memory for view in call.reads + call.results)
         ending = [
@@ -54,10 +57,12 @@ def plan(recorder: Recorder, with_numpy: bool) -> list[Callable[[], Any]]:
             else:
                 size = 1 << result.memory.size.bit_length()
                 storages[result.memory] = free[size].pop() if free[size] else UntypedStorage(size)
-        kernels.append(kernel(call))
+        given = arguments(call)
+        steps += (native and lowered(call.op, *given)) or [bind(call.op, native, *given)]
         for memory in ending:
             free[storages[memory].nbytes()].append(storages[memory])
-    return kernels
+    runs = groupby(steps, lambda step: isinstance(step, Instruction))
+    return [kernel for is_native, run in runs for kernel in ([program(fused([*run]))] if is_native else run)]
 
 
 def _is_pure(call: Call, settled: Collection[Memory]) -> bool:

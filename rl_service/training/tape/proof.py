@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from operator import is_
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -13,7 +12,7 @@ from torch import Tensor, UntypedStorage, nn
 from torch.overrides import TorchFunctionMode
 
 from rl_service.training.tape.planning import plan
-from rl_service.training.tape.recording import Memory, Recorder, View, find, swap, written
+from rl_service.training.tape.recording import Memory, Recorder, View, find, put_back, swap
 
 PROVED_FILES = {
     "actors",
@@ -42,19 +41,12 @@ def is_proved_by_tests(owner: nn.Module) -> bool:
 
 
 class Witness(Recorder):
-    """Runs torch's own kernels, and keeps what they overwrite, so that the call can be made again."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.overwritten: WeakKeyDictionary[UntypedStorage, UntypedStorage] = WeakKeyDictionary()
-        self.randomness = torch.get_rng_state()
+    """Of a class that no test has proved."""
 
     def run(self, op: Any, args: Any, kwargs: Any) -> Any:
         # Batch normalisation changes its statistics without declaring it.
         self.repeatable &= not find((args, kwargs), torch.Generator) and "batch_norm" not in op.__name__
-        for values in find(written(op, args, kwargs), Tensor):
-            self.overwritten.setdefault(values.untyped_storage(), values.untyped_storage().clone())
-        return op(*args, **kwargs)
+        return super().run(op, args, kwargs)
 
     def program(self) -> list[Any]:
         """Equal for two recordings that did the same to the same inputs."""
@@ -111,8 +103,8 @@ class Proof:
         changed = {view.memory for call in witness.calls for view in call.results + call.changed}
         right = {storage: storage.clone() for memory, storage in witness.lasting().items() if memory in changed}
         try:
-            kernels = plan(witness, with_numpy=False)
-            _put_back(witness.overwritten, witness.randomness)
+            kernels = plan(witness, native=False)
+            witness.undo()
             with torch.inference_mode():
                 for kernel in kernels:
                     kernel()
@@ -120,14 +112,8 @@ class Proof:
         except Exception:  # an operation that no kernel was written for
             return []
         finally:
-            _put_back(right, randomness)
+            put_back(right, randomness)
 
 
 def _bytes(storage: UntypedStorage) -> Tensor:
     return torch.empty(0, dtype=torch.uint8).set_(storage)
-
-
-def _put_back(copies: Any, randomness: Tensor) -> None:
-    for storage, copy in copies.items():
-        storage.copy_(copy)
-    torch.set_rng_state(randomness)

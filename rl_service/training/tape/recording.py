@@ -1,6 +1,6 @@
 """Notes the operations that reach PyTorch's kernels, and which memory each one reads and writes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -9,8 +9,7 @@ import torch
 from torch import Tag, Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from rl_service.training.tape.substitutes import SUBSTITUTES, aten
-
+aten = torch.ops.aten
 READS_VALUES = {Tag.data_dependent_output, Tag.dynamic_output_shape}  # `.item()`, `if tensor:`, `nonzero`
 
 
@@ -63,6 +62,8 @@ class Recorder(TorchDispatchMode):
         self.repeatable = True
         self._memory: WeakKeyDictionary[UntypedStorage, Memory] = WeakKeyDictionary()
         self._given: list[UntypedStorage] = []  # keeps those that no operation made: parameters, inputs, constants
+        self._overwritten: WeakKeyDictionary[UntypedStorage, UntypedStorage] = WeakKeyDictionary()
+        self._randomness = torch.get_rng_state()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -83,11 +84,14 @@ class Recorder(TorchDispatchMode):
         return result
 
     def run(self, op: Any, args: Any, kwargs: Any) -> Any:
-        """With the values that the operation's substitute gives, if it has one."""
-        result = op(*args, **kwargs)
-        if op in SUBSTITUTES and result.is_cpu:
-            SUBSTITUTES[op](*(values.detach() for values in (*args, result)))()
-        return result
+        for values in find(written(op, args, kwargs), Tensor):
+            if (storage := values.untyped_storage()) not in self._overwritten:
+                self._overwritten[storage] = storage.clone()
+        return op(*args, **kwargs)
+
+    def undo(self) -> None:
+        """Put back what was overwritten or drawn, so that the call can be made again."""
+        put_back(self._overwritten, self._randomness)
 
     def _argument(self, values: Tensor) -> View:
         if (storage := values.untyped_storage()) not in self._memory:
@@ -103,6 +107,12 @@ class Recorder(TorchDispatchMode):
     def lasting(self) -> dict[Memory, UntypedStorage]:
         """The storages that someone still holds."""
         return {memory: storage for storage, memory in self._memory.items()}
+
+
+def put_back(copies: Mapping[UntypedStorage, UntypedStorage], randomness: Tensor) -> None:
+    for storage, copy in copies.items():
+        storage.copy_(copy)
+    torch.set_rng_state(randomness)
 
 
 def written(op: Any, args: Any, kwargs: Any) -> list[Any]:
