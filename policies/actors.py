@@ -14,6 +14,7 @@ from rl_service.contract.trajectory import Trajectory, as_floats
 from rl_service.helpers.settings import Settings, setting
 from rl_service.policies.inputs import PREVIOUS_REWARD, InputNormaliser
 from rl_service.policies.maths.distributions import as_vector, best_action, policy_over, random_action
+from rl_service.policies.maths.influence import repeated
 from rl_service.policies.networks.agent import ActorSettings, AgentNetwork, HistorySettings, told_apart
 from rl_service.policies.networks.choice import new_encoder
 from rl_service.policies.networks.encoders import BoardEncoder, Encoded
@@ -196,8 +197,11 @@ class SquashedActor(Actor):
         self.network.styled(settings)
 
     def distribution(self, encoded: Encoded, mask: Tensor, *context: Tensor) -> Any:
-        """The policy before its tanh."""
-        output, layout = self.encoder.head(self.network(encoded.features, *context), encoded), self.spec.actions
+        """The policy before its tanh. A context with one more axis, [N, draws, B, size], gives one for each draw."""
+        output, layout = self.network(encoded.features, *context), self.spec.actions
+        if output.ndim > mask.ndim:
+            encoded, mask = encoded.map(lambda part: repeated(part, output.shape[1])), repeated(mask, output.shape[1])
+        output = self.encoder.head(output, encoded)
         if not layout.dials:
             return policy_over(layout, output, None, mask)
         centre, scale = output.split([layout.size, layout.dials], -1)

@@ -20,6 +20,8 @@ from rl_service.policies.networks.agent import ActorSettings
 from rl_service.policies.networks.encoders import Encoded
 from rl_service.policies.networks.recurrent import Carry
 
+POOLED_LISTENERS = 2
+
 
 class InfluenceActorSettings(ActorSettings):
     influence_samples: int = setting(32, "Counterfactual actions drawn for each agent", ge=1, le=65536)
@@ -35,34 +37,45 @@ class InfluenceActor(SquashedActor):
     decentralised = anonymous = False
 
     def __init__(self, spec: TeamSpec, settings: InfluenceActorSettings) -> None:
-        super().__init__(spec, settings, spec.size * spec.action_size)
+        super().__init__(spec, settings, spec.action_size * (1 if settings.pool_team else spec.size))
         self.carry_sizes = dict.fromkeys(["previous_action", "previous_mean"], spec.action_size)
         self.carry_sizes |= {"previous_scale": spec.actions.dials} if spec.actions.dials else {}
 
     def context(self, rows: Trajectory) -> list[Tensor]:
-        return [joint(rows.carry["previous_action"])]
+        return [self.heard(rows.carry["previous_action"])]
+
+    def heard(self, actions: Tensor) -> Tensor:
+        return actions.mean(0, keepdim=True) if self.settings.pool_team else joint(actions)
 
     def decide(self, observation: Tensor, mask: Tensor, carry: Carry, mode: Mode) -> Decision:
         encoded = self.encoder(observation)
-        policy = self.distribution(encoded, mask, joint(carry["previous_action"]))
+        policy = self.distribution(encoded, mask, self.heard(carry["previous_action"]))
         extras = {"influence": self.influence(encoded, mask, carry, policy)} if mode is Mode.EXPLORE else {}
         mean, scale = policy.statistics()
         carry = {"previous_mean": mean} | ({} if scale is None else {"previous_scale": scale})
         return policy.squash(draw(policy, mode)), carry, extras
 
     def influence(self, encoded: Encoded, mask: Tensor, carry: Carry, policy: Any) -> Tensor:
-        """For each i, Σ_j KL(π_j now ‖ its mixture over the actions that i might have taken last step)."""
-        n = self.settings.influence_samples
-        earlier, mask = {name: repeated(values, n) for name, values in carry.items()}, repeated(mask, n)
-        previous = policy_over(self.spec.actions, earlier["previous_mean"], earlier.get("previous_scale"), mask | True)
-        alternatives = self.as_vector(previous.squash(previous.sample()))
-        encoded, influence = encoded.map(lambda part: repeated(part, n).contiguous()), []
-        for speaker in range(self.spec.size):  # one at a time, or memory would grow with the square of the team
-            actions = earlier["previous_action"].clone()
-            actions[speaker] = alternatives[speaker]
-            shift = kl_to_mixture(policy, self.distribution(encoded, mask, joint(actions)))
-            influence.append(shift.sum(0) - shift[speaker])
-        return torch.stack(influence).clamp(0, self.settings.r_max)
+        """For each i, Σ_j KL(π_j now ‖ its mixture over the actions that i might have taken last step).
+
+        In a pooled team, the few teammates that follow i stand for all of them.
+        """
+        s, agents = self.settings, self.spec.size
+        earlier = {name: repeated(values, s.influence_samples) for name, values in carry.items()}
+        legal = repeated(mask | True, s.influence_samples)
+        previous = policy_over(self.spec.actions, earlier["previous_mean"], earlier.get("previous_scale"), legal)
+        changes = self.as_vector(previous.squash(previous.sample())) - earlier["previous_action"]
+        heard, total = self.heard(carry["previous_action"])[:, None], mask.new_zeros(mask.shape[:2], dtype=torch.float32)
+        gaps = range(1, agents)[: POOLED_LISTENERS if s.pool_team else None]
+        for gap in gaps:  # each agent hears a change by the one this far before it
+            change = changes.roll(gap, 0)
+            if s.pool_team:
+                change = change / agents
+            else:
+                speaker = torch.eye(agents, device=mask.device).roll(gap, 0)
+                change = (speaker[:, None, None, :, None] * change[..., None, :]).flatten(-2)
+            total = total + kl_to_mixture(policy, self.distribution(encoded, mask, heard + change)).roll(-gap, 0)
+        return (total * ((agents - 1) / max(len(gaps), 1))).clamp(0, s.r_max)
 
 
 class BSI(MASAC):

@@ -52,15 +52,15 @@ class AttentionCritic(nn.Module):
         own = self.own(encoded.features, *history).relu()
         other = self.other(encoded.features, *history, self.encoder.action(action, encoded)).relu()
 
-        def by_head(values: Tensor) -> Tensor:  # [N, heads, size, T, B]
-            return values.movedim(-1, 1).unflatten(1, (self.heads, -1))
+        def by_head(values: Tensor) -> Tensor:  # [T, B, heads, N, size]
+            return values.unflatten(-1, (self.heads, -1)).movedim(0, -2)
 
         query, key, value = by_head(self.query(own)), by_head(self.key(other)), by_head(self.value(other).relu())
-        is_self = torch.eye(len(own), dtype=torch.bool, device=own.device)[..., None, None, None]
-        visible = ~is_self & rows.alive[None, :, None]  # [N, teammates, 1, T, B]
-        scores = (query[:, None] * key).sum(3) / query.shape[2] ** 0.5
-        weights = torch.where(visible, scores, ILLEGAL).softmax(1) * visible
-        attended = (weights[:, :, :, None] * value).sum(1).flatten(1, 2).movedim(1, -1)
+        is_self = torch.eye(len(own), dtype=torch.bool, device=own.device)
+        visible = ~is_self & rows.alive.movedim(0, -1)[:, :, None, None]  # [T, B, 1, N, teammates]
+        scores = query / query.shape[-1] ** 0.5 @ key.mT
+        weights = torch.where(visible, scores, ILLEGAL).softmax(-1) * visible
+        attended = (weights @ value).movedim(-2, 0).flatten(-2)
         return self.layout.averaging(self.encoder.head(self.output(own, attended), encoded))
 
 

@@ -55,18 +55,19 @@ class MASACLVSettings(LatentActorSettings, CentralSettings):
 class Posterior(nn.Module):
     """q(z_i | previous z_i, previous a_i, o), shared by all agents (Eq. 6).
 
-    With entities and shared weights, o is the agent's own features beside the team's mean, so it fits any team.
+    With `pool_team`, or entities and shared weights, o is the agent's own features beside the team's mean.
     """
 
     def __init__(self, spec: TeamSpec, s: LatentActorSettings) -> None:
         super().__init__()
-        self.joint, self.pooled = s.posterior_view == "joint", s.share_weights and encoder_name(spec, s) == "entities"
+        self.joint = s.posterior_view == "joint"
+        self.pooled = s.pool_team or (s.share_weights and encoder_name(spec, s) == "entities")
         self.encoder = encoder = new_encoder(spec, s) if self.pooled else Encoder(spec)
         self.context = {"previous_latent": s.latent_size, "previous_action": spec.action_size}
         if s.posterior_sees_reward:
             self.context[PREVIOUS_REWARD] = 1
-        views = 1 if not self.joint else 2 if self.pooled else spec.size
-        inputs = [views * encoder.size, s.latent_size + encoder.action_size + s.posterior_sees_reward]
+        views = [1] if not self.joint else [1, 1] if self.pooled else [spec.size]
+        inputs = [*(agents * encoder.size for agents in views), s.latent_size + encoder.action_size + s.posterior_sees_reward]
         memory = "posterior_memory" if s.recurrent_posterior else None
         self.network = Network(inputs, s.latent_width, 2 * s.latent_size, told_apart(spec, s, encoder), True, memory, s)
         self.carry_sizes = self.context | self.network.carry_sizes
@@ -81,11 +82,10 @@ class Posterior(nn.Module):
 
     def _inputs(self, observation: Tensor, carry: Carry) -> list[Tensor]:
         encoded = self.encoder(observation)
-        seen = encoded.features
-        if self.joint:
-            seen = torch.cat([seen, seen.mean(0).expand_as(seen)], -1) if self.pooled else joint(seen)
+        own = encoded.features
+        seen = [own] if not self.joint else [own, own.mean(0, keepdim=True)] if self.pooled else [joint(own)]
         carry = carry | {"previous_action": self.encoder.action(carry["previous_action"], encoded)}
-        return [seen, torch.cat([carry[key] for key in self.context], -1)]
+        return [*seen, torch.cat([carry[key] for key in self.context], -1)]
 
 
 class LatentActor(SquashedActor):
@@ -122,8 +122,7 @@ class LatentActor(SquashedActor):
         """Eq. 19–21: the KL from π(· | o, z) to its mixture over posterior draws of z."""
         n = self.settings.latent_samples
         draws = Gaussian(repeated(posterior.mean, n), repeated(posterior.scale, n)).sample()
-        counterfactual = self.distribution(encoded.map(lambda part: repeated(part, n)), repeated(mask, n), draws)
-        return kl_to_mixture(policy, counterfactual).clamp(0, self.settings.r_max)
+        return kl_to_mixture(policy, self.distribution(encoded, mask, draws)).clamp(0, self.settings.r_max)
 
 
 class MASACLV(MASAC):
@@ -137,7 +136,10 @@ class MASACLV(MASAC):
         if not settings.noise_latent:
             latent, width = settings.latent_size, settings.latent_width
             self.prior = MLP([latent + spec.action_size], width, 2 * latent, spec.size, shared=True)
-            self.decoder = MLP([spec.size * latent], width, 2 * spec.size * spec.observation_size)
+            if settings.pool_team:
+                self.decoder = MLP([latent, latent], width, 2 * spec.observation_size, spec.size, shared=True)
+            else:
+                self.decoder = MLP([spec.size * latent], width, 2 * spec.size * spec.observation_size)
 
     def phases(self) -> list[Phase]:
         s = self.settings
@@ -167,8 +169,13 @@ class MASACLV(MASAC):
         posterior = self.actor.posterior.unroll(rows)
         previous = torch.cat([rows.carry["previous_latent"], rows.carry["previous_action"]], -1)
         prior = Gaussian.from_output(self.prior(previous), MIN_LATENT_SCALE)
-        decoded = Gaussian.from_output(self.decoder(joint(posterior.sample())), MIN_DECODER_SCALE)
-        nll, kl = -decoded.log_prob(joint(rows.observation))[0], posterior.kl(prior).sum(0)
+        latent = posterior.sample()
+        if self.settings.pool_team:  # each agent's observation, from its own z and the team's mean
+            output, observed = self.decoder(latent, latent.mean(0, keepdim=True)), rows.observation
+        else:
+            output, observed = self.decoder(joint(latent)), joint(rows.observation)
+        nll = -Gaussian.from_output(output, MIN_DECODER_SCALE).log_prob(observed).sum(0)
+        kl = posterior.kl(prior).sum(0)
         self.record("latent/nll", nll, rows.valid)
         self.record("latent/kl", kl, rows.valid)
         return masked_mean(nll + kl, rows.valid)

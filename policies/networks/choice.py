@@ -9,7 +9,7 @@ from rl_service.contract.specs import TeamSpec
 from rl_service.contract.trajectory import Trajectory, joint
 from rl_service.policies.networks.encoders import BoardEncoder, Encoder, ImageEncoder, OwnEncoder
 from rl_service.policies.networks.entities import EntityEncoder
-from rl_service.policies.networks.layers import NetworkSettings
+from rl_service.policies.networks.layers import MLP, RELU_GAIN, NetworkSettings
 
 BOARD_SIDES = range(BoardEncoder.WINDOW, 10)  # for `auto`; larger boards give too many features
 
@@ -46,12 +46,19 @@ def critic_encoder(spec: TeamSpec, s: Any) -> Encoder:
 
 
 class StateEncoder(nn.Module):
-    """[1, T, B, size]: the task's state as it is; where it has none, every agent's encoded observation."""
+    """[1, T, B, size]: the task's state as it is; where it has none, all agents' encoded observations, or their pool."""
 
     def __init__(self, spec: TeamSpec, s: Any) -> None:
         super().__init__()
         self.encoder = None if spec.state_size else critic_encoder(spec, s)
         self.size = spec.size * self.encoder.size if self.encoder else spec.state_size
+        self.embed = None
+        if self.encoder and s.pool_team:
+            self.size = s.actor_width
+            self.embed = MLP([self.encoder.size], self.size, self.size, depth=0).styled(s, RELU_GAIN)
 
     def forward(self, rows: Trajectory) -> Tensor:
-        return joint(self.encoder(rows.observation).features) if self.encoder else rows.global_state
+        if not self.encoder:
+            return rows.global_state
+        features = self.encoder(rows.observation).features
+        return self.embed(features).relu().mean(0, keepdim=True) if self.embed else joint(features)

@@ -13,7 +13,7 @@ from rl_service.policies.maths.returns import masked_mean
 from rl_service.policies.networks.agent import CRITIC_MEMORY, HistorySettings, told_apart
 from rl_service.policies.networks.choice import StateEncoder, critic_encoder
 from rl_service.policies.networks.encoders import Encoded, Encoder
-from rl_service.policies.networks.layers import MLP
+from rl_service.policies.networks.layers import MLP, RELU_GAIN
 from rl_service.policies.networks.recurrent import Network
 
 
@@ -45,6 +45,25 @@ class History(nn.Module):
         return [self.network.hidden([self.encoder(rows.observation).features], rows)[:, skip:]]
 
 
+class PooledHead(nn.Module):
+    """A central critic whose cost is linear in the team: each agent is embedded once, and the embeddings are averaged."""
+
+    def __init__(self, inputs: list[int], outputs: int, owners: int, for_team: bool, s: Any) -> None:
+        super().__init__()
+        width, self.for_team = s.critic_width, for_team
+        self.embed = MLP(inputs, width, width, owners, s.share_weights, depth=0).styled(s, RELU_GAIN)
+        views, valuers = (1, 1) if for_team else (2, owners)
+        self.rest = MLP([width] * views, width, outputs, valuers, s.share_weights, max(s.depth - 1, 1)).styled(s)
+
+    def forward(self, seen: list[Tensor], own_action: Tensor, action: Tensor) -> Tensor:
+        """Agent i's view has its `own_action`, and its teammates' `action`."""
+        own = self.embed(*seen, own_action).relu()
+        if self.for_team:
+            return self.rest(own.mean(0, keepdim=True))
+        given = self.embed(*seen, action).relu()
+        return self.rest(own, given.mean(0) + (own - given) / len(own))
+
+
 class ActionCritic(nn.Module):
     """Q_i for each agent: of everyone's observation, context and action if `central`, else of its own.
 
@@ -70,9 +89,15 @@ class ActionCritic(nn.Module):
         self.register_buffer("is_input", (torch.arange(spec.action_size) >= self.options).float(), persistent=False)
         self.encoder = encoder = critic_encoder(spec, s)
         self.history = History(spec, s)
+        self.pooled, outputs = central and s.pool_team, 1 + (self.options and encoder.head_size(self.options))
+        if self.pooled:
+            own = [encoder.size, *filter(None, [context_size, self.history.size]), encoder.action_size]
+            parts = own, outputs, told_apart(spec, s, encoder), self.for_team, s
+            self.heads = nn.ModuleList(PooledHead(*parts) for _ in range(heads))
+            return
         seen, owners = spec.size if central else 1, 1 if self.for_team else told_apart(spec, s, encoder)
         inputs = [seen * (encoder.size + context_size + self.history.size), seen * encoder.action_size]
-        sizes = inputs, s.critic_width, 1 + (self.options and encoder.head_size(self.options))
+        sizes = inputs, s.critic_width, outputs
         self.heads = nn.ModuleList(MLP(*sizes, owners, s.share_weights, s.depth).styled(s) for _ in range(heads))
 
     def each(
@@ -80,8 +105,11 @@ class ActionCritic(nn.Module):
     ) -> list[Tensor]:
         """[N, T, B] per head. In agent i's value, `own_action[i]` takes the place of `action[i]`."""
         encoded, taken = self.encoder(observation), action if own_action is None else own_action
-        features = torch.cat([encoded.features, *context], -1) if context else encoded.features
         seen = self.encoder.action(taken * self.is_input if self.options else taken, encoded)
+        if self.pooled:
+            inputs = [encoded.features, *context], seen, self.encoder.action(action, encoded)
+            return [self._value(head(*inputs), taken, encoded) for head in self.heads]
+        features = torch.cat([encoded.features, *context], -1) if context else encoded.features
         if self.for_team:
             features, seen = joint(features), joint(seen)
         elif self.central:

@@ -30,6 +30,9 @@ class NetworkSettings(Settings):
         (), "Lists of like things in an observation, in place of those that the task declares", max_length=MAX_LISTS
     )
     entity_width: int = setting(16, "Features that the entity encoder makes of each thing", ge=1, le=4096)
+    pool_team: bool = setting(
+        False, "Not in the papers: read the whole team as the mean of its agents' embeddings; on for large teams"
+    )
 
     @field_validator("encoder")
     @classmethod
@@ -58,7 +61,7 @@ class Linear(nn.Module):
     """Several inputs act as their concatenation, but are not copied, and get gradients only if they need them.
 
     Inputs, weights and biases broadcast along the agent axis. Shared weights with a bias per agent are the same
-    as appending a one-hot agent id to the input.
+    as appending a one-hot agent id to the input. An input with fewer samples than the next is repeated for it.
     """
 
     def __init__(self, inputs: Sequence[int], outputs: int, weight_sets: int, bias_sets: int) -> None:
@@ -87,7 +90,11 @@ class Linear(nn.Module):
         total: Tensor = self.bias
         for weight, values in zip(self.weights, inputs, strict=True):
             agents = max(weight.shape[0], values.shape[0])  # 1 if both are the whole team's
-            total = _for_each(weight, agents).bmm(_for_each(values, agents)) + total
+            product = _for_each(weight, agents).bmm(_for_each(values, agents))
+            if weight is not self.weights[0] and product.shape[2] != total.shape[2]:
+                total = (product.unflatten(2, (-1, total.shape[2])) + total[:, :, None]).flatten(2)
+            else:
+                total = product + total
         return total
 
 
@@ -122,11 +129,11 @@ class MLP(nn.Module):
         last.bias += amount
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        return rows_like(self._through([self.first, *self.rest], inputs), inputs[0])
+        return rows_like(self._through([self.first, *self.rest], inputs), inputs[-1])
 
     def hidden(self, *inputs: Tensor) -> Tensor:
         """The last hidden layer, from which `output` goes on."""
-        return rows_like(self._activated(self._through([self.first, *self.rest][:-1], inputs)), inputs[0])
+        return rows_like(self._activated(self._through([self.first, *self.rest][:-1], inputs)), inputs[-1])
 
     def output(self, hidden: Tensor) -> Tensor:
         return rows_like(self._through([self.rest[-1]], [hidden]), hidden)

@@ -20,6 +20,7 @@ IMPLIED_TRAINING = {
     "muon_decay": 0.05,
     "entities": [],
     "entity_width": 16,
+    "pool_team": False,
 }
 IMPLIED_BY_ALGORITHM: dict[str, dict[str, Any]] = {
     "qtran": {"shared_features": False},
