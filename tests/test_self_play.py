@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import shapes
+from gymnasium import spaces
 from scipy import stats
 from support import build, cli, refusal, succeeds, train
 from tiny import small, small_overrides, untrained_run
@@ -85,6 +87,16 @@ def test_a_run_keeps_snapshots_and_is_evaluated_from_either_seat():
 )
 def test_what_cannot_be_self_play_is_refused(job, message):
     assert message in refusal("train", "algorithm=mappo", *job)
+
+
+def test_choices_are_made_as_one_if_a_saved_opponent_makes_them_so():
+    def make():
+        return shapes.Lamps(does=spaces.MultiDiscrete([4, 4, 4]), mark=lambda *_: 0)
+
+    job = {"self_play": True, "teams": {agent: {"agents": agent} for agent in make().possible_agents}}
+    build("mappo", make, joint_actions=64, **job).save_to_path("earlier")
+    algorithm = build("mappo", make, evaluation={"opponents": "earlier", "episodes": 2}, **job)
+    assert algorithm.plan.record["joint_actions"] == 64 and "against/earlier/win_rate" in algorithm.evaluate()
 
 
 def test_a_tournament_counts_both_seats():

@@ -42,11 +42,20 @@ def set_stage(job: Job) -> Stage:
     scored = min(leading, key=lambda team: bool(job.team(team.name).algorithm))
     twins = [team for team in leading if job.self_play and team is not scored and team.is_like(scored)]
     seats = [scored, *(team for team in twins if not (job.team(team.name).algorithm or job.team(team.name).training))]
-    references = [job.env, *(team.script for team in job.teams.values()), *filter(is_script, job.evaluation.opponents)]
+    references = [job.env, *_scripts(job)]
     modules = [name.rpartition(":")[0] for name in references if isinstance(name, str) and ":" in name]
     modules += [getattr(make_env.factory, "__module__", ""), getattr(env, "module", "")]
     teams.sort(key=lambda team: team is not scored)
     return Stage(make_env, env.spec, teams, env.evaluation_copies, modules, job.resources.tapes, seats)
+
+
+def _scripts(job: Job) -> list[str]:
+    return [*(team.script for team in job.teams.values() if team.script), *filter(is_script, job.evaluation.opponents)]
+
+
+def _saved_policies(job: Job) -> list[str]:
+    opponents = [each for each in job.evaluation.opponents if job.self_play and not is_script(each)]
+    return [*(team.policy for team in job.teams.values() if team.policy), *opponents]
 
 
 def _joint_actions(job: Job) -> int:
@@ -56,10 +65,9 @@ def _joint_actions(job: Job) -> int:
     algorithms = [job.algorithm, *(team.algorithm for team in job.teams.values() if team.algorithm)]
     if any("factored" not in method_class(name).action_kinds for name in algorithms):
         return MAX_JOINT
-    scripts = [*(team.script for team in job.teams.values()), *filter(is_script, job.evaluation.opponents)]
-    if any(script not in (None, "random") for script in scripts):
+    if any(script != "random" for script in _scripts(job)):
         return MAX_JOINT
-    saved = (load_policy(team.policy, imports=True).actors for team in job.teams.values() if team.policy)
+    saved = (load_policy(policy, imports=True).actors for policy in _saved_policies(job))
     codecs = [codec.actions for actors in saved for actor in actors.values() for codec in actor.spec.codecs.values()]
     return max([JOINT_ACTIONS, *(codec.counts[0] for codec in codecs if codec.is_joint)])
 
