@@ -117,7 +117,7 @@ def _print_costs(grid: Grid, plans: Sequence[Sequence[Planned]], disk: int) -> N
     rows = zip(grid.cells, steps, memory, strict=True)
     _print_lines([(cell.label, f"{count:>13,} steps  {size:6.2f} GB") for cell, count, size in rows])
     seeds, search = len(grid.seeds), grid.search
-    each = f"({search.trials} tried × {search.seeds or seeds} + {grid.confirmed * seeds} fresh)" if search else seeds
+    each = f"({search.trials} tried × {grid.seeds_per_try} + {grid.confirmed * seeds} fresh)" if search else seeds
     on = f" × {tasks} tasks" if tasks > 1 else ""
     print(f"Trials: {len(grid.cells) * grid.trials_per_cell:,} = {len(grid.cells):,} settings × {each} seeds{on}")
     print(f"Steps: {sum(steps) * grid.trials_per_cell:,} in all")

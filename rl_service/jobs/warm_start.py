@@ -89,8 +89,10 @@ class WarmStart:
             raise InputError("init_from holds a password, and a job is stored with its results; leave it out")
         try:
             if self.location:
-                self._read(source_of(self.location, job, any_seed=True))  # a sweep plans its settings on seed 0
-                source_of(self.location, job)
+                sources = Sources(self.location)
+                # A sweep plans its settings on seed 0, which the source may lack: any seed has the same settings.
+                self._read(sources.of(job, job.seed if job.seed in sources.seeds else min(sources.seeds, default=0)))
+                sources.of(job, job.seed)
         except (InputError, TrainingError, OSError) as error:
             self.problem = f"init_from: {error}"
 
@@ -156,28 +158,47 @@ class WarmStart:
         return Start(weights, self.origin | {"teams": accounts})
 
 
-def source_of(location: str, job: Job, any_seed: bool = False) -> str:
-    """`location`, unless it is a sweep's: then its finished run with the job's seed, and the setting most like it."""
-    if location.partition("?")[0].endswith(".safetensors"):
-        return location
-    with readable(location, lambda name: name == SWEEP or name.endswith(f"/{RESULT}")) as root:
-        if not (root.is_dir() and (sweep := read_stamped(root / SWEEP))):
-            return location
-        ours = flattened(job.as_data() | {"algorithm": method_name(job.algorithm)})
-        with reading(root / SWEEP):
-            trials = [trial for trial in sweep["trials"] if trial["role"] != "search" and not trial.get("baseline")]
-            seeds = sorted({trial["seed"] for trial in trials})
-            seed = seeds[0] if any_seed and seeds and job.seed not in seeds else job.seed
-            likeness = {
-                trial["path"]: sum(ours.get(key) == value for key, value in trial["setting"].items())
-                for trial in trials
-                if trial["seed"] == seed
-            }
-        if not likeness:
-            raise InputError(f"the sweep in {location} has no run with seed {job.seed}; its seeds are {seeds}")
+class Sources:
+    """What `init_from` names: one source for every job, or a sweep's runs."""
+
+    def __init__(self, location: str) -> None:
+        self.location, self.is_sweep = location, False
+        self._settings: dict[int, dict[str, dict[str, Any]]] = {}  # by seed, then by the run's path
+        self._finished: set[str] = set()
+        if location.partition("?")[0].endswith(".safetensors"):
+            return
+        with readable(location, lambda name: name == SWEEP or name.endswith(f"/{RESULT}")) as root:
+            if root.is_dir() and (sweep := read_stamped(root / SWEEP)):
+                self.is_sweep = True
+                with reading(root / SWEEP):
+                    self._note(sweep["trials"], root)
+
+    def _note(self, trials: list[dict[str, Any]], root: Path) -> None:
+        for trial in trials:
+            if trial["role"] != "search" and not trial.get("baseline"):
+                self._settings.setdefault(int(trial["seed"]), {})[trial["path"]] = dict(trial["setting"])
+                if (root / trial["path"] / RESULT).exists():
+                    self._finished.add(trial["path"])
+
+    @property
+    def seeds(self) -> list[int]:
+        return sorted(self._settings)
+
+    def of(self, job: Job, seed: int) -> str:
+        """Of a sweep, the finished run with this seed, and the setting most like the job."""
+        if not self.is_sweep:
+            return self.location
+        sweep, ours = f"the sweep in {self.location}", flattened(job.as_data())
+        if seed not in self._settings:
+            raise InputError(f"{sweep} has no run with seed {seed}; its seeds are {self.seeds}")
+        ours["algorithm"] = method_name(job.algorithm)
+        likeness = {
+            path: sum(ours.get(key) == value for key, value in setting.items())
+            for path, setting in self._settings[seed].items()
+        }
         path, *others = (path for path, count in likeness.items() if count == max(likeness.values()))
         if others:
-            raise InputError(f"{path} and {others[0]} of the sweep in {location} are equally like this job; name one")
-        if not (root / path / RESULT).exists():
-            raise InputError(f"{path} of the sweep in {location} is not finished; run that sweep again first")
-    return inside(location, path)
+            raise InputError(f"{path} and {others[0]} of {sweep} are equally like this job; name one")
+        if path not in self._finished:
+            raise InputError(f"{path} of {sweep} is not finished; run that sweep again first")
+        return inside(self.location, path)

@@ -65,14 +65,23 @@ class Grid:
     search: Search | None
 
     @property
+    def seeds_per_try(self) -> int:
+        """How many seeds a search scores each setting on."""
+        return (self.search.seeds or len(self.seeds)) if self.search else 0
+
+    @property
     def trials_per_cell(self) -> int:
-        searched = self.search.trials * (self.search.seeds or len(self.seeds)) if self.search else 0
+        searched = self.search.trials * self.seeds_per_try if self.search else 0
         return (searched + self.confirmed * len(self.seeds)) * len(self.cells[0].on_tasks())
 
     @property
     def confirmed(self) -> int:
         """The most settings of a cell that run on `seeds`: a search of the default space runs the default too."""
         return 2 if self.search and not all(cell.space for cell in self.cells) else 1
+
+
+def search_seeds(count: int) -> range:
+    return range(FIRST_SEARCH_SEED, FIRST_SEARCH_SEED + count)
 
 
 def parse_grid(requested: Mapping[str, Any], overrides: Mapping[str, Any]) -> Grid:
@@ -158,7 +167,7 @@ def _seeds(
         raise InputError("seeds should be a count of 1 or more from `seed`, or a list of whole numbers from 0")
     if len(set(seeds)) < len(seeds):
         raise InputError("seeds: a seed is repeated, and would only give the same run twice")
-    if search and any(0 <= seed - FIRST_SEARCH_SEED < MAX_TRIALS for seed in seeds):
+    if search and any(seed in search_seeds(MAX_TRIALS) for seed in seeds):
         raise InputError(f"seeds: the search uses those from {FIRST_SEARCH_SEED:,}; its winner needs fresh ones")
     return seeds
 

@@ -22,7 +22,7 @@ from rl_service.helpers.errors import InputError
 from rl_service.helpers.files import reading, write_text
 from rl_service.jobs.files import flattened, to_yaml
 from rl_service.sweeps.directory import STUDIES, SweepDirectory
-from rl_service.sweeps.grid import FIRST_SEARCH_SEED, Cell, Grid
+from rl_service.sweeps.grid import Cell, Grid, search_seeds
 from rl_service.sweeps.space import default_space
 from rl_service.sweeps.trial import Outcome, Planned, Trial, trials_of
 
@@ -80,10 +80,10 @@ class Study:
             load_if_exists=True,
         )
         if "budget" not in self.study.user_attrs:  # more `steps` or `seeds` later are for the winner alone
-            budget = {"steps": cell.job.get("steps"), "seeds": self.search.seeds or len(grid.seeds)}
+            budget = {"steps": cell.job.get("steps"), "seeds": grid.seeds_per_try}
             self.study.set_user_attr("budget", budget)
         self.budget = self.study.user_attrs["budget"]
-        self.seeds = range(FIRST_SEARCH_SEED, FIRST_SEARCH_SEED + self.budget["seeds"])
+        self.seeds = search_seeds(self.budget["seeds"])
         self.tasks = len(cell.on_tasks())
         self.candidates: list[Candidate] = []
         self.refused: dict[str, str] = {}  # settings that could not even be planned, and why

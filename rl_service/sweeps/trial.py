@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Literal, Self
 
 from rl_service.helpers.errors import InputError, suggestion
@@ -9,11 +10,11 @@ from rl_service.jobs.files import flattened
 from rl_service.jobs.identity import Fingerprint
 from rl_service.jobs.resolve import make_plan
 from rl_service.jobs.schema import Job
-from rl_service.jobs.warm_start import source_of
+from rl_service.jobs.warm_start import Sources
 from rl_service.policies.actors import Mode
 from rl_service.runs.directory import CHECKPOINTS_KEPT
 from rl_service.storage.locations import absolute
-from rl_service.sweeps.grid import FIRST_SEARCH_SEED, Cell, Grid, blamed
+from rl_service.sweeps.grid import Cell, Grid, blamed, search_seeds
 from rl_service.sweeps.space import default_space, extremes
 from rl_service.training.evaluation import AGAINST, Evaluator
 from rl_service.training.plan import Plan
@@ -113,14 +114,13 @@ def plan_grid(grid: Grid, here: bool) -> list[list[Planned]]:
 
 def check_starts(grid: Grid) -> None:
     """Refuse a new sweep unless `init_from` has a fitting source for every trial."""
-    searching = (
-        range(FIRST_SEARCH_SEED, FIRST_SEARCH_SEED + (grid.search.seeds or len(grid.seeds))) if grid.search else ()
-    )
+    sources_at = cache(Sources)
     for cell in (on_task for each in grid.cells for on_task in each.on_tasks() if on_task.job.get("init_from")):
         with blamed(cell):
             make_plan(cell.job | {"seed": grid.seeds[0]}).start.check()
-            for seed in [*grid.seeds, *searching]:
-                source_of(absolute(cell.job["init_from"]), Job.parse(cell.job | {"seed": seed}))
+            sources, job = sources_at(absolute(cell.job["init_from"])), Job.parse(cell.job)
+            for seed in [*grid.seeds, *search_seeds(grid.seeds_per_try)]:
+                sources.of(job, seed)
 
 
 def disk_bytes(grid: Grid, plans: Sequence[Sequence[Planned]]) -> int:
