@@ -151,6 +151,7 @@ def test_each_seed_of_a_stage_starts_from_the_same_seed_and_setting_of_the_last(
     for trial in ("vdn/seed-3", "vdn/seed-4", "qmix/seed-3", "qmix/seed-4"):
         assert account(f"hard/trials/{trial}")["path"].endswith(f"easy/trials/{trial}")
     assert "has no run with seed 0; its seeds are [3, 4]" in refusal("sweep", *VDN, "init_from=easy")
+    assert "is a sweep; name one of its runs" in refusal("evaluate", "easy")
     assert "equally like this job" in refusal("train", "algorithm=pqn", "env=spread", "seed=3", "init_from=easy")
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from rl_service.contract.entities import parse_entities
 from rl_service.contract.specs import role_of
 from rl_service.helpers.errors import InputError
+from rl_service.helpers.files import SWEEP
 from rl_service.jobs.files import flattened, merged
 from rl_service.jobs.fingerprints import code_fingerprint
 from rl_service.jobs.identity import has_other_code
@@ -107,6 +108,8 @@ def open_run(path: Path, overrides: Mapping[str, Any], best: bool = False) -> St
 def stored_stage(path: Path, overrides: Mapping[str, Any]) -> tuple[Job, Stage]:
     directory = RunDirectory(path)
     if not (directory.identity and (stored := directory.stored_job())):
+        if (path / SWEEP).exists():
+            raise InputError(f"{path} is a sweep; name one of its runs, which are the seed-N folders inside it")
         raise InputError(f"{path} is not a run directory: it has no run.json and job.yaml")
     job = Job.parse(_changed(stored, overrides))
     for key in flattened(overrides):
