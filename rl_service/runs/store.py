@@ -3,13 +3,16 @@
 import logging
 import os
 import re
-import tempfile
+import sqlite3
+import uuid
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
 from rl_service.helpers.errors import TrainingError
+from rl_service.helpers.files import atomic_write
 from rl_service.helpers.uris import ESCAPE_IT, has_unescaped_password, shown, without_secrets
 
 SQLITE = "sqlite:///"
@@ -86,13 +89,17 @@ def open_store(uri: str) -> tuple[Any, str]:
 
 
 def _create_database(path: Path) -> None:
-    """MLflow builds its tables in many steps, and two processes or a kill would leave them broken for good."""
+    """MLflow builds its tables in many steps, so that is done in memory.
+
+    On disk each would wait for its write, and two processes or a kill would leave them broken for good.
+    """
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{path}.lock"):
         if not path.exists():
-            with tempfile.TemporaryDirectory(prefix=f"{path.name}.", dir=path.parent) as scratch:
-                draft = Path(scratch, path.name)
-                SqlAlchemyStore(f"{SQLITE}{draft}", (path.parent / "mlruns").as_uri()).engine.dispose()
-                draft.replace(path)
+            draft = f"file:{uuid.uuid4().hex}?mode=memory&cache=shared"
+            with closing(sqlite3.connect(draft, uri=True)) as database:  # it lasts while a connection is open
+                SqlAlchemyStore(f"{SQLITE}{draft}&uri=true", (path.parent / "mlruns").as_uri()).engine.dispose()
+                with atomic_write(path) as file:
+                    file.write(database.serialize())
