@@ -14,6 +14,7 @@ from unittest.mock import patch
 from rl_service import algorithm_classes
 from rl_service.cli import main
 from rl_service.envs import EnvMaker
+from rl_service.runs.checkpoints import Checkpoints
 from rl_service.runs.store import open_store, tracking_uri
 
 TESTS = Path(__file__).parent
@@ -67,6 +68,15 @@ def contents(folder):
         for path in Path(folder).rglob("[!.]*.*")
         if path.is_file()
     }
+
+
+def final_state(run):
+    """The newest checkpoint's, with replay's parts among the learners'."""
+    checkpoints = Checkpoints(Path(run, "checkpoints"))
+    state = checkpoints.load()["algorithm"]
+    for part, rows in checkpoints.load_replay():
+        state["learner"][part["team"]]["replay"][part["first"]] = rows
+    return state
 
 
 def refusal(*arguments):

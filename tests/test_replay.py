@@ -1,5 +1,8 @@
 """Replay returns what was stored: consecutive rows of one copy, whatever the ring has been through."""
 
+from unittest.mock import patch
+
+import numpy as np
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -91,3 +94,20 @@ def test_state_restores_the_ring(capacity, lengths):
         torch.manual_seed(0)
         batches.append(sample(own, Sampling(64, 2)).arrays())
     torch.testing.assert_close(*batches)
+
+
+@given(st.integers(1, 20), st.integers(1, 8), st.lists(st.tuples(st.integers(0, 25), st.booleans()), max_size=12))
+def test_a_part_keeps_its_version_only_while_its_rows_are_the_same(capacity, most_parts, additions):
+    replay, seen = filled(capacity, []), {}
+    with patch.multiple("rl_service.training.replay", MOST_PARTS=most_parts, SMALLEST_PART_BYTES=1):
+        for steps, replaced in additions:
+            new = fragment(replay.written, steps)
+            new.starts[0] |= replaced  # which changes the row before
+            replay.add(new)
+            parts = replay.parts("team")
+            assert [row for part in parts for row in range(part["first"], part["end"])] == [*range(replay.filled)]
+            assert len(parts) <= most_parts and sum(part["version"] is None for part in parts) <= 1
+            for part in parts:
+                if part["version"] is not None:
+                    rows = {name: values.copy() for name, values in replay.rows(part["first"], part["end"]).items()}
+                    np.testing.assert_equal(rows, seen.setdefault(repr(part), rows))

@@ -10,21 +10,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import cli, contents, launch, mlflow_runs, refusal, succeeds, wait_for
+from support import cli, contents, final_state, launch, mlflow_runs, refusal, succeeds, wait_for
 
 from rl_service import load_policy
 from rl_service.jobs.files import read_job
 from rl_service.runs import tracking
 from rl_service.runs.store import open_store
-from rl_service.saved.checkpoint import read_checkpoint
 
 SMALL = ("training.num_envs=16", "training.batch_size=8", "training.warmup_steps=200", "evaluation.episodes=4")
 LV = ("train", "algorithm=masac_lv", "env=box_pushing", "env_config.episode_limit=20", *SMALL)
 VDN = ("train", "algorithm=vdn", "env=spread", *SMALL)
-
-
-def final_state(run):
-    return read_checkpoint(sorted(Path(run, "checkpoints").glob("*.npz"))[-1])["algorithm"]
 
 
 def result(run):
@@ -65,7 +60,7 @@ def test_what_a_run_leaves():
     )
     (run,) = Path("runs").iterdir()
     assert str(run) in output
-    assert len(list(run.glob("checkpoints/*"))) == 2
+    assert len(list(run.glob("checkpoints/*.npz"))) == 2
     evaluation = result(run)["evaluation"]
     assert {"episodes", "return_mean", "sampled_return_mean", "success_rate", "steps_to_target"} <= evaluation.keys()
     assert json.loads(cli("evaluate", run, "--json").out) == evaluation
@@ -136,7 +131,7 @@ def test_a_directory_of_other_files_is_left_alone():
 def test_damaged_files_are_named_and_the_checkpoint_before_still_works(damage):
     job = (*VDN, "evaluation.every=500", "--out", "run")
     succeeds(*job, "steps=1000")
-    for path in (newest := sorted(Path("run/checkpoints").iterdir())[-1], Path("run/policy.safetensors")):
+    for path in (newest := sorted(Path("run/checkpoints").glob("*.npz"))[-1], Path("run/policy.safetensors")):
         path.write_bytes(damage(path.read_bytes()))
     assert "policy.safetensors is damaged" in refusal("evaluate", "run")
     message = refusal(*job, "steps=1500")

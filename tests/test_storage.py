@@ -30,7 +30,7 @@ def test_a_run_is_extended_and_evaluated_after_its_owner_was_killed():
     Path("bucket/run/.lock").write_text("an owner that no longer renews its lease")
     assert "from step" in cli(*JOB, "steps=3000").err
     result = json.loads(Path("bucket/run/result.json").read_text())
-    assert result["env_steps"] >= 3000 and len(list(Path("bucket/run/checkpoints").iterdir())) == 2
+    assert result["env_steps"] >= 3000 and len(list(Path("bucket/run/checkpoints").glob("*.npz"))) == 2
     assert json.loads(cli("evaluate", URI, "--json").out) == result["evaluation"]
     assert "seed is 1" in refusal(*JOB, "seed=1")
 

@@ -134,12 +134,13 @@ def test_a_dry_run_counts_and_writes_nothing():
 
 def test_a_sweep_that_would_fill_the_disk_is_refused(monkeypatch):
     job = ("sweep", "algorithm=masac", "env=box_pushing", "seeds=10")
-    # A step holds two agents' 23 float32 observations and a little more; a run keeps two checkpoints.
-    assert "Disk: 2.2 GB" in cli(*job, "--dry-run").out
-    assert "Disk: 0.2 GB" in cli(*job, "steps=50_000", "--dry-run").out
+    # A step holds two agents' 23 float32 observations and a little more; a run keeps its replay, at most twice.
+    assert "Disk: 1.1 GB" in cli(*job, "--dry-run").out
+    assert "Disk: 0.1 GB" in cli(*job, "steps=50_000", "--dry-run").out
+    assert "Disk: 0.4 GB" in cli(*job, "training.replay_size=100_000", "evaluation.every=200_000", "--dry-run").out
     assert "Disk: 0.0 GB" in cli(*job, "resources.lean_checkpoints=true", "--dry-run").out
     monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=10**9))
-    assert "would take 2.2 GB, and its disk has 1.0 GB free" in refusal(*job, "--out", "sweep")
+    assert "would take 1.1 GB, and its disk has 1.0 GB free" in refusal(*job, "--out", "sweep")
     assert not Path("sweep/sweep.json").exists()
 
 

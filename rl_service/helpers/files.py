@@ -13,7 +13,7 @@ from rl_service.helpers.errors import InputError
 
 FORMAT = 2  # of run directories, checkpoints and policies
 IDENTITY, JOB, RESULT, METRICS, CHECKPOINTS = "run.json", "job.yaml", "result.json", "metrics.csv", "checkpoints"
-SWEEP, EARLIER, SNAPSHOTS = "sweep.json", "earlier", "snapshots"
+SWEEP, EARLIER, SNAPSHOTS, REPLAY = "sweep.json", "earlier", "snapshots", "replay"
 FINAL, BEST, CRITICS = "policy.safetensors", "best_policy.safetensors", "critics.safetensors"
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, FileNotFoundError, RecursionError, csv.Error)
 

@@ -120,7 +120,14 @@ class MethodAlgorithm(Algorithm):
 
     def get_state(self, components: Any = None, **kwargs: Any) -> dict[str, Any]:
         refuse_given(components=components, **kwargs)
-        return self.rounds.get_state() | {"iteration": self._iteration}
+        return self._state(replay=True)
+
+    def state_without_replay(self) -> dict[str, Any]:
+        """For a caller that saves replay's rows in parts, and puts them back after `set_state`."""
+        return self._state(replay=False)
+
+    def _state(self, replay: bool) -> dict[str, Any]:
+        return self.rounds.get_state(replay) | {"iteration": self._iteration}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.rounds.set_state(upgraded_state(state))

@@ -33,14 +33,12 @@ from rl_service.jobs.files import flattened, read_job, to_yaml
 from rl_service.jobs.fingerprints import fingerprint_of_format_1
 from rl_service.jobs.identity import Fingerprint, continued_job, first_change
 from rl_service.jobs.upgrade import upgraded_job
+from rl_service.runs.checkpoints import Checkpoints
 from rl_service.runs.metrics import MetricsFile
-from rl_service.saved.checkpoint import read_checkpoint, write_checkpoint
 
 if TYPE_CHECKING:
     from rl_service.training.plan import Plan
 
-CHECKPOINTS_KEPT = 2  # the one before the newest is the way out of a damaged disk block
-CHECKPOINT_NAME = "[0-9]" * 12 + ".npz"
 RESULTS = (JOB, METRICS, FINAL, BEST, CRITICS, RESULT)
 
 
@@ -66,7 +64,7 @@ class RunDirectory:
         self.path, self.name = path, name or str(path)
         self.owner = f"the run in {self.name}"
         self.identity = read_stamped(path / IDENTITY)
-        self.metrics = MetricsFile(path / METRICS)
+        self.metrics, self.checkpoints = MetricsFile(path / METRICS), Checkpoints(path / CHECKPOINTS)
         if self.identity and not {"id", "named_keys"} <= self.identity.keys():
             with reading(path / IDENTITY):
                 raise ValueError("it lacks the run's id")
@@ -118,7 +116,7 @@ class RunDirectory:
                 f"{key} is {edited.get(key)!r} in {self.name}/{JOB}, but the run was made with {old.get(key)!r}; "
                 "restore that file, or move it away"
             )
-        if (result := self.result()) and result["env_steps"] < job["steps"] and not self.checkpoints():
+        if (result := self.result()) and result["env_steps"] < job["steps"] and not self.checkpoints.paths():
             raise cannot_extend(self.owner)
         return job
 
@@ -150,23 +148,3 @@ class RunDirectory:
 
     def finish(self, result: Mapping[str, Any]) -> None:
         write_text(self.path / RESULT, strict_json(result, indent=2) + "\n")
-
-    def checkpoints(self) -> list[Path]:
-        return sorted((self.path / CHECKPOINTS).glob(CHECKPOINT_NAME))
-
-    def load_checkpoint(self) -> dict[str, Any] | None:
-        paths = self.checkpoints()
-        fallback = f"resume from step {int(paths[-2].stem):,}" if len(paths) > 1 else "start again"
-        return read_checkpoint(paths[-1], f"; delete it to {fallback}") if paths else None
-
-    def drop_checkpoints(self) -> None:
-        for path in self.checkpoints():
-            path.unlink()
-
-    def save_checkpoint(self, env_steps: int, state: dict[str, Any]) -> None:
-        folder = self.path / CHECKPOINTS
-        folder.mkdir(exist_ok=True)
-        self.metrics.flush()
-        write_checkpoint(folder / f"{env_steps:012d}.npz", state)
-        for old in [*self.checkpoints()[:-CHECKPOINTS_KEPT], *folder.glob(f".{CHECKPOINT_NAME}.partial")]:
-            old.unlink()

@@ -88,13 +88,13 @@ class Run:
             try:
                 return self._attempt()
             except WorkerLost as fault:
-                faults[progress := tuple(self.directory.checkpoints())] += 1
+                faults[progress := tuple(self.directory.checkpoints.paths())] += 1
                 if faults[progress] > RESTARTS:
                     raise
                 log.warning("%s; resuming from the last checkpoint.", fault)
 
     def _attempt(self) -> dict[str, Any]:
-        saved = self.directory.load_checkpoint() or {"rows": 0, "wall_seconds": 0.0, "best_return": None}
+        saved = self.directory.checkpoints.load() or {"rows": 0, "wall_seconds": 0.0, "best_return": None}
         self.directory.metrics.read(saved["rows"])
         algorithm = algorithm_classes(self.plan.scored.algorithm)[0](plan=self.plan, restoring="algorithm" in saved)
         algorithm.rounds.between_rounds = partial(self._save_if_due, algorithm)
@@ -110,13 +110,15 @@ class Run:
 
     def _resume(self, algorithm: MethodAlgorithm, saved: dict[str, Any]) -> None:
         if "algorithm" in saved:
-            algorithm.set_state(saved.pop("algorithm"))  # or its replay would stay in memory
+            algorithm.set_state(saved.pop("algorithm"))  # in format 1 it holds replay, which must not stay in memory
+            for part, rows in self.directory.checkpoints.load_replay():
+                algorithm.rounds.learners.each("resume_replay", rows, part)
         self.directory.begin(self.requested, self.plan.record, self._fingerprint)
         self.directory.metrics.rewrite()
         self._best_return = saved["best_return"]
         if not self._tracker:  # on a restart in this process, the clock has kept running
             self._earlier_seconds = saved["wall_seconds"]
-        if (origin := algorithm.rounds.origin) and not self.directory.checkpoints():
+        if (origin := algorithm.rounds.origin) and not self.directory.checkpoints.paths():
             log.info(account_of(origin))
             self._save_checkpoint(algorithm)  # from now on the run needs no source
             self.workspace.publish()
@@ -166,12 +168,14 @@ class Run:
 
     def _save_checkpoint(self, algorithm: MethodAlgorithm) -> None:
         state = {
-            "algorithm": algorithm.get_state(),
+            "algorithm": algorithm.state_without_replay(),
             "rows": len(self.directory.metrics.rows),
             "wall_seconds": self._wall_seconds,
             "best_return": self._best_return,
         }
-        self.directory.save_checkpoint(algorithm.env_steps, state)
+        self.directory.metrics.flush()
+        ask = algorithm.rounds.learners.first
+        self.directory.checkpoints.save(algorithm.env_steps, state, ask("replay_parts"), partial(ask, "replay_rows"))
 
     def _finish(self, algorithm: MethodAlgorithm) -> dict[str, Any]:
         evaluation, job = algorithm.evaluate(test=True), self.plan.record
@@ -188,7 +192,7 @@ class Run:
         result |= {"init_from": algorithm.rounds.origin} if algorithm.rounds.origin else {}
         self.directory.finish(result)
         if self.plan.resources.lean_checkpoints:
-            self.directory.drop_checkpoints()
+            self.directory.checkpoints.drop()
         return result
 
     def _track(self, status: str) -> Tracker:

@@ -23,17 +23,17 @@ def write_checkpoint(path: Path, state: dict[str, Any]) -> None:
         np.savez(file, allow_pickle=False, index=np.frombuffer(index.encode(), np.uint8), **arrays)
 
 
-def read_checkpoint(path: Path, remedy: str = "") -> dict[str, Any]:
-    """The archive's checksums cover every byte of the state."""
+def read_checkpoint(path: Path, remedy: str = "", only: str | None = None) -> dict[str, Any]:
+    """The archive's checksums cover every byte of the state. `only` is a section of plain data, to read alone."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             stored = json.loads(
                 archive["index"].tobytes(),
-                object_hook=lambda item: archive[item["$array"]] if "$array" in item else item,
+                object_hook=lambda item: archive[item["$array"]] if "$array" in item and not only else item,
             )
     except FileNotFoundError:
         raise InputError(f"there is no checkpoint at {path}") from None
     except (zipfile.BadZipFile, ValueError, KeyError, EOFError, OSError, NotImplementedError, RuntimeError) as error:
         raise InputError(f"the checkpoint {path} is corrupt ({error}){remedy}") from None
     check_format(stored["format"], path)
-    return stored["state"]
+    return stored["state"].get(only, {}) if only else stored["state"]

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from rl_service.helpers.errors import InputError, TrainingError
-from rl_service.helpers.files import EARLIER, RESULT
+from rl_service.helpers.files import CHECKPOINTS, EARLIER, REPLAY, RESULT
 from rl_service.helpers.uris import ESCAPE_IT, has_unescaped_password, shown, without_secrets
 from rl_service.storage.lease import HEARTBEAT_SECONDS, Lease
 
@@ -20,6 +20,11 @@ FLAT_STORES = ("s3", "gcs", "abfs")  # which need no folders
 Wanted = Callable[[str], bool]  # of a file's path inside the workspace
 
 log = logging.getLogger("rl_service")
+
+
+def _checkpoint_rank(name: str) -> int:
+    """Other files, then replay's parts, then checkpoints: each may speak of those before."""
+    return 1 if f"/{CHECKPOINTS}/{REPLAY}/" in f"/{name}" else 2 if name.endswith(".npz") else 0
 
 
 class RemoteWorkspace:
@@ -111,11 +116,12 @@ class RemoteWorkspace:
         """In an order that leaves a sound run at every moment: oldest first, and a result last of all.
 
         A result that is superseded goes once its copy is there, and before the files that it speaks of change.
+        Replay's parts come before the checkpoints that name them, and go after.
         """
         self.lease.renew()
         present = self._local_files()
         changed = [name for name in present if present[name] != self._published.get(name)]
-        changed.sort(key=lambda name: (name.endswith(RESULT), name.endswith(".npz"), present[name]))
+        changed.sort(key=lambda name: (name.endswith(RESULT), _checkpoint_rank(name), present[name]))
         set_aside = [name for name in changed if name.startswith(f"{EARLIER}/")]
         for name in set_aside:
             self._send(name, present[name])
@@ -124,7 +130,7 @@ class RemoteWorkspace:
         for name in changed:
             if name not in set_aside:
                 self._send(name, present[name])
-        for name in self._published.keys() - present.keys():
+        for name in sorted(self._published.keys() - present.keys(), key=_checkpoint_rank, reverse=True):
             self._delete(name)
 
     def _send(self, name: str, version: tuple[int, int]) -> None:

@@ -15,7 +15,8 @@ from rl_service.helpers.files import CHECKPOINTS, FORMAT, IDENTITY, RESULT, SWEE
 from rl_service.jobs.files import flattened, layered, nested
 from rl_service.jobs.identity import continued_fingerprint, continued_job
 from rl_service.jobs.upgrade import upgraded_job
-from rl_service.runs.directory import CHECKPOINT_NAME, cannot_extend
+from rl_service.runs.checkpoints import CHECKPOINT_NAME
+from rl_service.runs.directory import cannot_extend
 from rl_service.storage.workspace import Workspace
 from rl_service.sweeps.grid import Cell, Grid
 from rl_service.sweeps.trial import Planned, Trial
@@ -90,7 +91,7 @@ class SweepDirectory:
 
     def check_room(self, needed: int) -> None:
         """Refuse a sweep whose checkpoints would fill the disk, and so fail every trial from then on."""
-        taken = sum(path.stat().st_size for path in self.workspace.path.rglob(f"{CHECKPOINTS}/*.npz"))
+        taken = sum(path.stat().st_size for path in self.workspace.path.rglob(f"{CHECKPOINTS}/**/*.npz"))
         if needed - taken > (free := shutil.disk_usage(self.workspace.path).free):
             raise InputError(
                 f"--out: the trials' checkpoints would take {(needed - taken) / 1e9:,.1f} GB, and its disk has "

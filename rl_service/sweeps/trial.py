@@ -12,7 +12,6 @@ from rl_service.jobs.resolve import make_plan
 from rl_service.jobs.schema import Job
 from rl_service.jobs.warm_start import Sources
 from rl_service.policies.actors import Mode
-from rl_service.runs.directory import CHECKPOINTS_KEPT
 from rl_service.storage.locations import absolute
 from rl_service.sweeps.grid import Cell, Grid, blamed, search_seeds
 from rl_service.sweeps.space import default_space, extremes
@@ -35,9 +34,10 @@ class Planned:
 
     @property
     def kept_bytes(self) -> int:
-        """About the disk that a finished trial's checkpoints take: replay, as far as it has filled."""
-        filled = min(self.job["steps"] / self.job["training"].get("replay_size", 1), 1)
-        return 0 if self.job["resources"]["lean_checkpoints"] else int(CHECKPOINTS_KEPT * filled * self.replay_bytes)
+        """About the disk that a finished trial's checkpoints take: replay, and what it lost since the one before."""
+        size = self.job["training"].get("replay_size", 1)
+        steps = min(self.job["steps"], size + min(self.job["evaluation"]["every"], size))
+        return 0 if self.job["resources"]["lean_checkpoints"] else int(steps / size * self.replay_bytes)
 
 
 @dataclass(frozen=True, repr=False)  # Tune would print the whole job into each trial's tag

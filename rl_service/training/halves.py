@@ -11,6 +11,7 @@ from rl_service.policies.method import Method
 from rl_service.training.optimiser import Share
 from rl_service.training.plan import Plan
 from rl_service.training.randomness import CPU, Purpose, stream
+from rl_service.training.replay import Part, Replay
 from rl_service.training.rollout import Rollout, Sample
 from rl_service.training.self_play import SelfPlayRollout
 from rl_service.training.tape import use_threads
@@ -100,9 +101,23 @@ class Learner:
     def report(self) -> dict[str, Any]:
         return {team: trainer.report() for team, trainer in self.trainers.items()}
 
-    def snapshot(self) -> dict[str, Any]:
-        return {team: trainer.get_state() for team, trainer in self.trainers.items()}
+    def snapshot(self, replay: bool = True) -> dict[str, Any]:
+        """Without `replay`, its rows are left to the methods below."""
+        return {team: trainer.get_state(replay) for team, trainer in self.trainers.items()}
 
     def resume(self, snapshot: dict[str, Any]) -> None:
         for team, trainer in self.trainers.items():
             trainer.set_state(snapshot[team])
+
+    def replay_parts(self) -> list[Part]:
+        return [part for team, replay in self._replays.items() for part in replay.parts(team)]
+
+    def replay_rows(self, part: Part) -> Arrays:
+        return self._replays[part["team"]].rows(part["first"], part["end"])
+
+    def resume_replay(self, rows: Arrays, part: Part) -> None:
+        self._replays[part["team"]].put(part["first"], rows)
+
+    @property
+    def _replays(self) -> dict[str, Replay]:
+        return {team: trainer.replay for team, trainer in self.trainers.items() if trainer.replay}

@@ -1,6 +1,6 @@
 """Replay: one preallocated ring of rows, with a column for each copy of the environment."""
 
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import torch
@@ -9,8 +9,19 @@ from torch import Tensor
 from rl_service.contract.trajectory import Trajectory
 from rl_service.policies.settings import Sampling
 from rl_service.training.randomness import CPU
+from rl_service.training.weights import Arrays
 
 COMPACT_FIELDS = ("observation", "state")
+MOST_PARTS, SMALLEST_PART_BYTES = 64, 2**23  # each is a file, and an upload
+
+
+class Part(TypedDict):
+    """A stretch of a team's ring, which checkpoints save as one."""
+
+    team: str
+    first: int
+    end: int
+    version: int | None  # it changes whenever the rows do; None while they are being added to
 
 
 def stored_type(name: str, values: Tensor, compact: bool) -> torch.dtype:
@@ -96,13 +107,31 @@ class Replay:
         rows = np.minimum(first + np.arange(steps + 1)[:, None], last)
         return oldest + rows, copy[chosen]
 
-    def get_state(self) -> dict[str, Any]:
-        """On the CPU, views of the ring, not copies."""
-        rows = {name: values.narrow(time, 0, self.filled).numpy(force=True) for name, values, time in self.ring.items()}
-        return {"written": self.written, "rows": rows}
+    def parts(self, team: str) -> list[Part]:
+        """All that is filled. The part with the newest row has no version, since `add` may yet change that row."""
+        ring_bytes = sum(values.nbytes for _, values, _ in self.ring.items())
+        length = -(-self.capacity // min(ring_bytes // SMALLEST_PART_BYTES or 1, MOST_PARTS))
+        newest, parts = (self.written - 1) % self.capacity, []
+        for first in range(0, self.filled, length):
+            end = min(first + length, self.filled)
+            completed_at = self.written - (self.written - end) % self.capacity
+            parts.append(Part(team=team, first=first, end=end, version=None if first <= newest < end else completed_at))
+        return parts
+
+    def rows(self, first: int, end: int) -> Arrays:
+        """By their places in the ring. On the CPU, views of it, not copies."""
+        return {name: ring.narrow(time, first, end - first).numpy(force=True) for name, ring, time in self.ring.items()}
+
+    def put(self, first: int, rows: Arrays) -> None:
+        for name, ring, time in self.ring.items():
+            stored = np.require(rows[name], requirements="W")  # torch warns of read-only arrays, Ray's
+            ring.narrow(time, first, stored.shape[time]).copy_(torch.from_numpy(stored))
+
+    def get_state(self, rows: bool = True) -> dict[str, Any]:
+        """Without `rows`, the caller saves each of the `parts`, and `put`s them back."""
+        return {"written": self.written, "rows": self.rows(0, self.filled) if rows else None}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.written = state["written"]
-        for name, values, time in self.ring.items():
-            stored = np.require(state["rows"][name], requirements="W")  # torch warns of read-only arrays, Ray's
-            values.narrow(time, 0, self.filled).copy_(torch.from_numpy(stored))
+        if state["rows"]:
+            self.put(0, state["rows"])

@@ -40,9 +40,9 @@ class Workers:
     def each(self, method: str, *args: Any) -> list[Any]:
         return self.wait(self.ask_all(method, *args))
 
-    def first(self, method: str) -> Any:
+    def first(self, method: str, *args: Any) -> Any:
         """All learners are alike, so one speaks for them."""
-        return self.wait([self.ask(self.members[0], method)])[0]
+        return self.wait([self.ask(self.members[0], method, *args)])[0]
 
 
 class Rounds:
@@ -127,7 +127,7 @@ class Rounds:
             **{f"training.{key}": value for key, value in plan.scored.settings if key in FIXED},
         }
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self, replay: bool = True) -> dict[str, Any]:
         """Everything that an exact resume needs, as arrays and plain data. Replay is a view, not a copy."""
         return self._premises() | {
             "env_steps": self.env_steps,
@@ -135,7 +135,7 @@ class Rounds:
             "origin": self.origin,
             "snapshots": self.snapshots and self.snapshots.get_state(),
             "sampled_ahead": self._ahead and Sample.joined(self._ahead()).get_state(),
-            "learner": self.learners.first("snapshot"),
+            "learner": self.learners.first("snapshot", replay),
             "runners": self.runners.each("snapshot"),
         }
 

@@ -102,11 +102,11 @@ class Trainer:
             self.diagnostics.add(records)
         self.updates += 1
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self, replay: bool = True) -> dict[str, Any]:
         return {
             "weights": to_arrays(self.method.state_dict()),
             "optimisers": {optimiser.phase.name: to_arrays(optimiser.state) for optimiser in self.optimisers},
-            "replay": self.replay and self.replay.get_state(),
+            "replay": self.replay and self.replay.get_state(rows=replay),
             "randomness": self.randomness.get_state(),
             "updates": self.updates,
             "rewards": self.rewards.get_state(),
