@@ -1,5 +1,6 @@
 """Checkpoints write only the replay that is new, and are whole wherever the writing stops."""
 
+import os
 import shutil
 from itertools import pairwise
 from pathlib import Path
@@ -11,6 +12,7 @@ from support import final_state, refusal, succeeds, train
 from tiny import small
 
 from rl_service.runs.checkpoints import Checkpoints
+from rl_service.saved.checkpoint import read_checkpoint, write_checkpoint
 from rl_service.storage.remote import RemoteWorkspace
 
 # A ring of 160 rows in 8 parts, which gains 16 rows between checkpoints.
@@ -49,6 +51,16 @@ def assert_whole(run):
         path.unlink()
 
 
+def test_arrays_come_back_whatever_their_layout():
+    cube = np.arange(24, dtype=np.float16).reshape(2, 3, 4)
+    arrays = [cube, cube.T, cube[:, 1:], cube[0, 0, ::2], cube[..., :0], cube[0, :, ::2] > 2, np.array(3), np.int8(1)]
+    write_checkpoint(Path("a.npz"), {"arrays": arrays})
+    for stored, array in zip(read_checkpoint(Path("a.npz"))["arrays"], arrays, strict=True):
+        np.testing.assert_array_equal(stored, array, strict=True)
+    with pytest.raises(TypeError):
+        write_checkpoint(Path("a.npz"), {"object": object()})
+
+
 def test_only_new_rows_are_written_and_the_disk_holds_little_more_than_the_ring(monkeypatch):
     seen = [{}]
     after_each(monkeypatch, Checkpoints, ["save"], lambda: seen.append(part_sizes()))
@@ -84,7 +96,7 @@ def test_a_kill_at_any_file_operation_resumes_exactly(monkeypatch):
 
     with monkeypatch.context() as watching:
         after_each(watching, Path, ["replace", "unlink"], note)
-        after_each(watching, np, ["savez"], note)
+        after_each(watching, os, ["fsync"], note)
         succeeds(*JOB, "steps=380", "--out", "run")
     assert len(left) > 6
     for run in left.values():
