@@ -67,7 +67,10 @@ class Posterior(nn.Module):
         if s.posterior_sees_reward:
             self.context[PREVIOUS_REWARD] = 1
         views = [1] if not self.joint else [1, 1] if self.pooled else [spec.size]
-        inputs = [*(agents * encoder.size for agents in views), s.latent_size + encoder.action_size + s.posterior_sees_reward]
+        inputs = [
+            *(agents * encoder.size for agents in views),
+            s.latent_size + encoder.action_size + s.posterior_sees_reward,
+        ]
         memory = "posterior_memory" if s.recurrent_posterior else None
         self.network = Network(inputs, s.latent_width, 2 * s.latent_size, told_apart(spec, s, encoder), True, memory, s)
         self.carry_sizes = self.context | self.network.carry_sizes

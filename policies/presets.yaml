@@ -2,6 +2,7 @@
 # winning: `all` tasks; `discrete` or `continuous` actions; `built_in` and one task by name, or else `outside`, with
 # `outside_many` for a team of more than four, `outside_long` where a random episode outlasts 200 steps,
 # `outside_large` where it sees images or over 16,384 values, and `outside_batched` where copies are cheap, as in VMAS.
+# Except on SMAX, `crowd` follows for a team of more than 16, `throng` for more than 40, and then `<task>_crowd`.
 # `self_play` comes next, for a team that plays itself, and `recurrent` last, for a job with recurrent networks.
 # `smac` also gets the `smax` layer; over it lie `smax_many` for more than 6 agents, and `smax_large` for more than 16.
 # docs/papers.md says where each `paper` value comes from; docs/performance.md, docs/starcraft.md and docs/suite.md
@@ -49,6 +50,13 @@ algorithms:
         team_critic: true
       outside_many: &one_network {share_weights: true}
       outside_large: &small_batches {batch_size: 16}
+      crowd: &sac_crowd {<<: &pooled {pool_team: true}, team_critic: true}
+      throng: &sac_throng {batch_size: 12, steps_per_update: 32, twin_critics: false} # each sample holds every agent
+      spread_crowd: &sac_spread_crowd # flat networks learn nothing from hundreds of offsets
+        <<: &spread_crowd {encoder: entities, entity_width: 4, layer_norm: true, orthogonal_init: true, stagger: true,
+                           standardise_rewards: true, num_envs: 32, warmup_steps: 800, actor_lr: 3e-4, critic_lr: 3e-3,
+                           tau: 0.1, target_every: 1}
+        alpha: 1e-4
     paper: &sac_paper
       all: &sac_paper_all
         {gamma: 0.95, tau: 0.001, actor_lr: 1e-3, critic_lr: 1e-3, batch_size: 1024, steps_per_update: 1, num_envs: 1,
@@ -74,6 +82,9 @@ algorithms:
       outside: {<<: *sac_outside, influence_weight: 0.002}
       outside_many: *one_network
       outside_large: *small_batches
+      crowd: *sac_crowd
+      throng: {<<: *sac_throng, influence_samples: 4}
+      spread_crowd: {<<: *sac_spread_crowd, influence_weight: 0.002}
     paper: *sac_paper
   masac_lv:
     default:
@@ -85,6 +96,9 @@ algorithms:
       outside: {<<: *sac_outside, lambda2: 0.002, latent_every: 16}
       outside_many: *one_network
       outside_large: *small_batches
+      crowd: *sac_crowd
+      throng: {<<: *sac_throng, latent_batch_size: 8, latent_every: 16, latent_samples: 4}
+      spread_crowd: {<<: *sac_spread_crowd, lambda2: 0.002}
     paper:
       all:
         {<<: *sac_paper_all, latent_size: 8, latent_width: 150, latent_lr: 5e-3, latent_batch_size: 512, latent_every: 1,
@@ -102,6 +116,9 @@ algorithms:
          actor_lr: 1e-3, critic_lr: 3e-3, tau: 0.05, output_penalty: 1e-4}
       outside_many: *one_network
       outside_large: *small_batches
+      crowd: *pooled
+      throng: &throng {batch_size: 12, window: 1, steps_per_update: 48}
+      spread_crowd: *spread_crowd
     paper:
       all: {<<: *sac_paper_all, window: 1, previous_action: false, exploration_end: 0.1}
       box_pushing: *sac_paper_box
@@ -152,7 +169,7 @@ algorithms:
       self_play: {<<: *duelling, exploration_end: 0.2, td_lambda: 0.4, epochs: 2, minibatches: 8}
     paper: # JaxMARL's for SMAX, but with LayerNorm, and with no earlier rollouts kept
       all: {steps: 10_000_000, num_envs: 128, rollout_length: 128, epochs: 4, minibatches: 16, lr: 2.5e-4, final_lr: 0.01,
-            grad_clip: 1, actor_width: 512, recurrent: true, exploration_end: 0.01, exploration_steps: 1_000_000,
+            grad_clip: 1, actor_width: 512, depth: 3, recurrent: true, exploration_end: 0.01, exploration_steps: 1_000_000,
             previous_action: false}
 
   # The MRRC paper's methods.
@@ -219,6 +236,8 @@ algorithms:
       outside: {<<: *ddpg_outside, alpha: 0.002}
       outside_many: *one_network
       outside_large: *small_batches
+      throng: *throng
+      spread_crowd: {<<: *spread_crowd, previous_action: false, alpha: 1e-4}
     paper:
       all: {num_envs: 12, rollout_length: 8, steps_per_update: 25, batch_size: 1024, window: 1, replay_size: 1_000_000,
             tau: 0.001, actor_width: 128, critic_width: 128, share_weights: false, previous_action: false, alpha: 0.01}
@@ -239,6 +258,10 @@ algorithms:
          advantage_floor: 1e-3, entropy_weight: 0.16, final_entropy: 0.1, replay_size: 50_000}
       outside_many: *one_network
       outside_large: *small_batches
+      crowd: *pooled
+      throng: *throng
+      spread_crowd: &mrrc_crowd
+        {<<: *spread_crowd, previous_action: false, advantage_floor: 1e-5, entropy_weight: 0.5, exploration_steps: 5000}
     paper: &mrrc_paper
       all: *facmac_paper
       grid_predator_prey: *episodic_grid
@@ -249,6 +272,7 @@ algorithms:
       grid_predator_prey: {actor_lr: 4e-3, entropy_weight: 0.17}
       smax: {<<: *mrrc_smax, conversion: false, kl_weight: 3, handover: 0.1}
       outside: {<<: *mrrc_outside, conversion: false, handover: 0.1}
+      spread_crowd: {<<: *mrrc_crowd, conversion: false, kl_weight: 3, handover: 0.1}
     paper: *mrrc_paper
   mrrc_no_mnr:
     default: {<<: *mrrc, spread: {steps_per_update: 128, actor_lr: 4e-3, entropy_weight: 0.13}}

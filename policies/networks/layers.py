@@ -89,8 +89,7 @@ class Linear(nn.Module):
     def forward(self, *inputs: Tensor) -> Tensor:
         total: Tensor = self.bias
         for weight, values in zip(self.weights, inputs, strict=True):
-            agents = max(weight.shape[0], values.shape[0])  # 1 if both are the whole team's
-            product = _for_each(weight, agents).bmm(_for_each(values, agents))
+            product = times(weight, values)
             if weight is not self.weights[0] and product.shape[2] != total.shape[2]:
                 total = (product.unflatten(2, (-1, total.shape[2])) + total[:, :, None]).flatten(2)
             else:
@@ -98,8 +97,13 @@ class Linear(nn.Module):
         return total
 
 
-def _for_each(values: Tensor, agents: int) -> Tensor:
-    return values if values.shape[0] == agents else values.expand(agents, -1, -1)
+def times(weight: Tensor, values: Tensor) -> Tensor:
+    """[N or 1, outputs, inputs] by [N or 1, inputs, samples]. Agents that share weights share one product."""
+    if weight.shape[0] > 1:
+        return weight.bmm(values.expand(weight.shape[0], -1, -1))
+    # Whichever way needs no transposing.
+    folded = values.mT.flatten(0, 1).T if values.stride(1) == 1 else values.transpose(0, 1).flatten(1)
+    return weight.bmm(folded[None]).squeeze(0).unflatten(1, (values.shape[0], values.shape[2])).transpose(0, 1)
 
 
 class MLP(nn.Module):

@@ -10,6 +10,7 @@ from rl_service.jobs.files import parse_yaml
 PRESETS = Path(__file__).parents[1] / "policies" / "presets.yaml"
 FEW_AGENTS, FEW_VALUES = 4, 16_384
 ARMIES = {"smax_many": 6, "smax_large": 16}
+CROWD, THRONG = 16, 40  # agents
 
 
 @cache
@@ -34,6 +35,8 @@ def preset_settings(
         by_task += ["smac"] * (task == "smac")
     else:
         by_task = ["built_in", task]
+    if team.size > CROWD and "smax" not in by_task:
+        by_task += ["crowd", *["throng"] * (team.size > THRONG), f"{task}_crowd"]
     settings: dict[str, Any] = {}
     for layer in ("all", "discrete" if team.discrete else "continuous", *by_task):
         for layers in (_presets()["every_algorithm"][preset], preset_layers(algorithm, preset)):
