@@ -51,7 +51,7 @@ algorithms:
       outside_many: &one_network {share_weights: true}
       outside_large: &small_batches {batch_size: 16}
       crowd: &sac_crowd {<<: &pooled {pool_team: true}, team_critic: true}
-      throng: &sac_throng {batch_size: 12, steps_per_update: 32, twin_critics: false} # each sample holds every agent
+      throng: &sac_throng {batch_size: 16, steps_per_update: 64, twin_critics: false} # each sample holds every agent
       spread_crowd: &sac_spread_crowd # flat networks learn nothing from hundreds of offsets
         <<: &spread_crowd {encoder: entities, entity_width: 4, layer_norm: true, orthogonal_init: true, stagger: true,
                            standardise_rewards: true, num_envs: 32, warmup_steps: 800, actor_lr: 3e-4, critic_lr: 3e-3,
@@ -117,7 +117,7 @@ algorithms:
       outside_many: *one_network
       outside_large: *small_batches
       crowd: *pooled
-      throng: &throng {batch_size: 12, window: 1, steps_per_update: 48}
+      throng: &throng {batch_size: 8, window: 2, steps_per_update: 80}
       spread_crowd: *spread_crowd
     paper:
       all: {<<: *sac_paper_all, window: 1, previous_action: false, exploration_end: 0.1}

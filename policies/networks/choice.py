@@ -46,7 +46,7 @@ def critic_encoder(spec: TeamSpec, s: Any) -> Encoder:
 
 
 class StateEncoder(nn.Module):
-    """[1, T, B, size]: the task's state as it is; where it has none, all agents' encoded observations, or their pool."""
+    """[1, T, B, size]: the task's state as it is; with none, all agents' encoded observations, or their pool."""
 
     def __init__(self, spec: TeamSpec, s: Any) -> None:
         super().__init__()

@@ -46,7 +46,7 @@ class History(nn.Module):
 
 
 class PooledHead(nn.Module):
-    """A central critic whose cost is linear in the team: each agent is embedded once, and the embeddings are averaged."""
+    """A central critic whose cost is linear in the team: each agent is embedded once, and the team is their mean."""
 
     def __init__(self, inputs: list[int], outputs: int, owners: int, for_team: bool, s: Any) -> None:
         super().__init__()

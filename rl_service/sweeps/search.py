@@ -235,7 +235,7 @@ class Study:
 
 def _leads(record: FrozenTrial, default: FrozenTrial, sign: int) -> bool:
     """By more than the seeds' noise, or a search that finds nothing would swap the default for a lucky draw."""
-    gains = sign * np.array([*map(operator.sub, record.user_attrs["seeds"], default.user_attrs["seeds"])])
+    gains = sign * np.array([*map(operator.sub, record.user_attrs["seeds"], default.user_attrs["seeds"], strict=True)])
     if len(gains) == 1 or not np.isfinite(gains).all():
         return True  # the noise is unknown, so the scores decide
     return gains.mean() > STANDARD_ERRORS * gains.std(ddof=1) / math.sqrt(len(gains))

@@ -3,9 +3,9 @@
 Each function takes the result, then the operation's own arguments.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
-from math import inf, prod
+from math import inf
 from typing import Any
 
 import torch
