@@ -1,8 +1,10 @@
 """How cost grows, for every algorithm on `spread` with its defaults. Each command prints a Markdown table."""
 
 import os
+import resource
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter, process_time
@@ -30,13 +32,15 @@ def build(algorithm: str, **job: Any) -> Any:
     return algorithm_classes(algorithm)[1]().job(**job).build_algo()
 
 
-def steps_per_second(algorithm: str, job: dict[str, Any], seconds: float) -> str:
+def steps_per_second(
+    algorithm: str, job: dict[str, Any], seconds: float, clock: Callable[[], float] = process_time
+) -> str:
     at_once = {"warmup_steps": 0} if issubclass(method_class(algorithm).Settings, OffPolicySettings) else {}
-    built = build(algorithm, **job, training=at_once)
+    built = build(algorithm, **job | {"training": at_once | job.get("training", {})})
     for _ in range(2):  # until replay holds a window, and the tapes are recorded
         built.training_step()
-    first_step, began = built.env_steps, process_time()
-    while (spent := process_time() - began) < seconds:
+    first_step, began = built.env_steps, clock()
+    while (spent := clock() - began) < seconds:
         built.training_step()
     built.stop()
     return f"{(built.env_steps - first_step) / spent:,.0f}"
@@ -67,8 +71,38 @@ def teams(seconds: float = 1.5) -> None:
 
 
 @app.command()
+def crowd(algorithm: str, agents: int = 100, steps: int = 100_000, seed: int = 901) -> None:
+    """A whole default run of a large team, with its evaluations."""
+    began = process_time()
+    built = build(algorithm, **spread_job(algorithm, agents), steps=steps, seed=seed)
+    while not built.train()["done"]:
+        pass
+    speed, scores = built.env_steps / (process_time() - began), built.evaluate(test=True)
+    built.stop()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    print_row(f"`{algorithm}`", str(agents), f"{speed:,.0f} steps/s", f"{peak:.1f} GB", f"{scores['return_mean']:.0f}")
+
+
+@app.command()
+def cores(seconds: float = 2) -> None:
+    """Training steps a second by the clock, with `resources.threads` at 1 and at 2. Nothing else may run."""
+    smax = {"env": "smax", "env_config": {"map": "5m_vs_6m"}}
+    jobs = {
+        "on box-pushing": ("masac_lv", {"env": "box_pushing"}),
+        "on the grid": ("mrrc", {"env": "grid_predator_prey"}),
+        "on SMAX 5m_vs_6m": ("pqn", smax),
+        "with 100 agents": ("mrrc", spread_job("mrrc", 100)),
+        "with widths of 256": ("masac", spread_job("masac") | {"training": {"actor_width": 256, "critic_width": 256}}),
+    }
+    print_row("Run", "One thread", "Two", header=True)
+    for title, (name, job) in jobs.items():
+        speeds = (steps_per_second(name, job | {"resources": {"threads": n}}, seconds, perf_counter) for n in (1, 2))
+        print_row(f"`{name}` {title}", *speeds)
+
+
+@app.command()
 def interfaces(steps: int = 50_000) -> None:
-    """Seconds for the same 16 runs in this process, as 16 commands, and as one sweep."""
+    """Seconds for the same runs in this process, as commands, and as one sweep."""
     jobs = {name: spread_job(name) | {"steps": steps} for name in METHODS}
     totals = [0.0, 0.0]
     print_row("Algorithm", "Python", "`train`", "`sweep`", header=True)

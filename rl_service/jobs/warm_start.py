@@ -49,11 +49,14 @@ class SavedTeam:
         self.settings = {key: getattr(shape, key) for key in SHAPE}
         self.settings |= {key: saved[key] for key in SHAPE_IF_SAVED if key in saved}
         self.settings["encoder"] = encoder_name(self.spec, shape)
+        self.settings["pool_team"] = bool(saved.get("pool_team"))
         self.settings["normalise_observations"] = bool(description.get("normalised"))
 
     def settings_for(self, spec: TeamSpec) -> dict[str, Any]:
         """Those that give an actor for `spec` this one's shape."""
         settings = dict(self.settings)
+        if spec.size != self.spec.size:  # the new team's size decides
+            del settings["pool_team"]
         if spec.observation_size != self.spec.observation_size:
             del settings["entities"]
             if not (settings["encoder"] == "entities" and spec.entities):
