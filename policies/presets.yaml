@@ -259,9 +259,10 @@ algorithms:
       outside_many: *one_network
       outside_large: *small_batches
       crowd: *pooled
-      throng: *throng
+      throng: {batch_size: 16, window: 1, steps_per_update: 96}
       spread_crowd: &mrrc_crowd
-        {<<: *spread_crowd, previous_action: false, advantage_floor: 1e-5, entropy_weight: 0.5, exploration_steps: 5000}
+        {<<: *spread_crowd, previous_action: false, advantage_floor: 1e-5, entropy_weight: 0.5, exploration_end: 0.5,
+         actor_lr: 1e-3, critic_lr: 6e-3, tau: 0.3}
     paper: &mrrc_paper
       all: *facmac_paper
       grid_predator_prey: *episodic_grid
