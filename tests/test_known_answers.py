@@ -178,8 +178,8 @@ class TestSocialInfluence:
         )
 
         def gaussian(features, mask, heard):
-            mean = torch.cat([0 * heard[..., :1], copying * heard[..., :1]])
-            return Gaussian(mean, torch.full_like(mean, 0.05), mask)
+            mean = torch.stack([0 * heard[0, ..., :1], copying * heard[-1, ..., :1]])
+            return Gaussian(mean, torch.full_like(mean, 0.05))
 
         actor.distribution = gaussian
         carry["previous_action"][0], carry["previous_scale"][0] = 1, 1e4  # tanh makes that ±1

@@ -34,8 +34,9 @@ def as_weights(mask: Tensor) -> Tensor:
     return _by_row(_by_action(mask).to(torch.float32, memory_format=torch.contiguous_format))
 
 
-def _normal_like(values: Tensor) -> Tensor:
-    return _by_row(torch.randn_like(_by_action(values), memory_format=torch.contiguous_format))
+def _noise(draw_like: Any, values: Tensor) -> Tensor:
+    """In one order, however `values` lie in memory, so that a seed always gives the same actions."""
+    return _by_row(draw_like(_by_action(values), memory_format=torch.contiguous_format))
 
 
 def by_branch(values: Tensor, branches: int) -> Tensor:
@@ -161,7 +162,7 @@ class Categorical:
         return self.log_probs, None
 
     def _gumbel_noise(self) -> Tensor:
-        return torch.rand_like(self.logits).clamp_min_(1e-20).log_().neg_().log_().neg_()
+        return _noise(torch.rand_like, self.logits).clamp_min_(1e-20).log_().neg_().log_().neg_()
 
     def log_prob(self, action: Tensor) -> Tensor:
         return pick(self.log_probs, action)
@@ -206,7 +207,7 @@ class Gaussian:
 
     def sample(self) -> Tensor:
         """Reparameterised."""
-        return self._in_use(torch.addcmul(self.mean, self.scale, _normal_like(self.scale)))
+        return self._in_use(torch.addcmul(self.mean, self.scale, _noise(torch.randn_like, self.scale)))
 
     def squash(self, action: Tensor) -> Tensor:
         return action.tanh()
@@ -220,7 +221,7 @@ class Gaussian:
 
     def squashed_sample(self) -> tuple[Tensor, Tensor]:
         """tanh of a reparameterised sample, and its log-density."""
-        noise = _normal_like(self.scale)
+        noise = _noise(torch.randn_like, self.scale)
         raw = torch.addcmul(self.mean, self.scale, noise)
         # log(1 − tanh² u) = 2 (log 2 − u − softplus(−2u)), which stays finite where tanh saturates.
         constant = -0.5 * noise.square() - (HALF_LOG_2PI + 2 * math.log(2))
