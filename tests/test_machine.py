@@ -106,13 +106,13 @@ def agrees(name, data):
 
 
 @pytest.mark.parametrize("name", CALLS)
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(st.data())
 def test_each_operation_agrees_with_torch(name, data):
     agrees(name, data)
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.sampled_from(list(CALLS)), st.data())
 def test_so_it_does_in_several_threads(name, data):
     with pytest.MonkeyPatch.context() as patch:

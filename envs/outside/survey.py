@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from rl_service.envs import EnvMaker
 
 SECONDS, SECONDS_FOR_ENDLESS = 3.0, 10.0  # the second only if that is enough to tell
+CROWDING = 4  # a busy machine may stretch the second this many times, and still give the same answer
 TIMED_STEPS = 8
 ENDLESS_LIMIT = 1000  # the episodes that a task without end is cut into
 
@@ -39,15 +40,17 @@ class Probe:
         self.steps = self._play()
 
     def _play(self) -> Iterator[Step]:
-        started = np.inf
+        started = cpu_started = np.inf
         with suppress(TrainingError):  # the run reports a fault when it gets there, and keeps its work until then
             for out in random_play(self.env, ENDLESS, np.inf):
                 self.count, started = self.count + 1, min(started, time.monotonic())
+                cpu_started = min(cpu_started, time.thread_time())
                 if out.terminated[0] or out.truncated[0]:
                     self.first_episode = self.first_episode or int(out.elapsed[0])
                 yield out
                 seconds = time.monotonic() - started
-                if seconds > SECONDS and (self.first_episode or seconds * ENDLESS > SECONDS_FOR_ENDLESS * self.count):
+                cost = max(time.thread_time() - cpu_started, seconds / CROWDING)
+                if seconds > SECONDS and (self.first_episode or cost * ENDLESS > SECONDS_FOR_ENDLESS * self.count):
                     return
             return
         self.first_episode = self.first_episode or 1
@@ -113,7 +116,9 @@ def surveyed(maker: EnvMaker) -> EnvMaker:
     for name in about.imports:  # or each later child would import them anew, perhaps after an edit
         with suppress(Exception):
             import_module(name)
-    seconds = maker.timeout + SECONDS_FOR_ENDLESS + SLOWER * about.build_seconds  # now that a start has been timed
+    seconds = (
+        maker.timeout + CROWDING * SECONDS_FOR_ENDLESS + SLOWER * about.build_seconds
+    )  # now that a start has been timed
     try:
         decided = _apart(surveyor, "play", about, 0, seconds=seconds)
     except TrainingError:  # a message for each step is slower, but then the copy can be restarted
