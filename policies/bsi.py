@@ -65,10 +65,8 @@ class InfluenceActor(SquashedActor):
         legal = repeated(mask | True, s.influence_samples)
         previous = policy_over(self.spec.actions, earlier["previous_mean"], earlier.get("previous_scale"), legal)
         changes = self.as_vector(previous.squash(previous.sample())) - earlier["previous_action"]
-        heard, total = (
-            self.heard(carry["previous_action"])[:, None],
-            mask.new_zeros(mask.shape[:2], dtype=torch.float32),
-        )
+        heard = self.heard(carry["previous_action"])[:, None]
+        total = mask.new_zeros(mask.shape[:2], dtype=torch.float32)
         gaps = range(1, agents)[: POOLED_LISTENERS if s.pool_team else None]
         for gap in gaps:  # each agent hears a change by the one this far before it
             change = changes.roll(gap, 0)

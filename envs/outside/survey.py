@@ -116,9 +116,7 @@ def surveyed(maker: EnvMaker) -> EnvMaker:
     for name in about.imports:  # or each later child would import them anew, perhaps after an edit
         with suppress(Exception):
             import_module(name)
-    seconds = (
-        maker.timeout + CROWDING * SECONDS_FOR_ENDLESS + SLOWER * about.build_seconds
-    )  # now that a start has been timed
+    seconds = maker.timeout + CROWDING * SECONDS_FOR_ENDLESS + SLOWER * about.build_seconds  # a start is now timed
     try:
         decided = _apart(surveyor, "play", about, 0, seconds=seconds)
     except TrainingError:  # a message for each step is slower, but then the copy can be restarted

@@ -90,7 +90,7 @@ class Linear(nn.Module):
         total: Tensor = self.bias
         for weight, values in zip(self.weights, inputs, strict=True):
             product = times(weight, values)
-            if weight is not self.weights[0] and product.shape[2] != total.shape[2]:
+            if total is not self.bias and product.shape[2] != total.shape[2]:
                 total = (product.unflatten(2, (-1, total.shape[2])) + total[:, :, None]).flatten(2)
             else:
                 total = product + total

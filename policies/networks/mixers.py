@@ -65,9 +65,8 @@ class LinearMixer(nn.Module):
         self.bias = MLP([self.state.size], settings.hypernetwork_width, 1, depth=1).styled(settings)
         if settings.orthogonal_init:
             self.weight.shift_output(1)
-        self.unit = (
-            1 / spec.size if settings.pool_team else 1
-        )  # or a step of shared weights would move Q_tot N times as far
+        # Or a step of shared weights would move Q_tot N times as far.
+        self.unit = 1 / spec.size if settings.pool_team else 1
 
     def forward(self, state: Tensor) -> tuple[Tensor, Tensor]:
         return self.unit * self.weight(state).squeeze(0).movedim(-1, 0).abs(), self.bias(state).squeeze((0, -1))
