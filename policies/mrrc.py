@@ -98,11 +98,16 @@ class MRRCNoIRR(ActorCritic):
     def cooperative(self) -> PolicyNetwork:
         return self.actor.network
 
+    def successors(self, batch: Trajectory) -> tuple[Trajectory, int]:
+        """The rows that target networks read, and where `batch.next` begins in them. Only a memory needs the first."""
+        return (batch, 1) if self.settings.recurrent else (batch.next, 0)
+
     def critic_loss(self, batch: Trajectory) -> Tensor:
         """Eq. 10, bootstrapping from the target policy's greedy actions."""
+        later, first = self.successors(batch)
         with torch.no_grad():
-            greedy = self.actor.as_vector(self.target_cooperative.policy(batch).mode())
-            next_value = self.target_critic(batch, greedy).total(greedy).mean(0)[1:]
+            greedy = self.actor.as_vector(self.target_cooperative.policy(later).mode())
+            next_value = self.target_critic(later, greedy).total(greedy).mean(0)[first:]
             target = self.returns(batch, batch.now.team_reward, next_value, self.settings.td_lambda)
         taken = self.actor.as_vector(batch.now.action)
         value = self.critic(batch.now, taken).total(taken)
@@ -159,26 +164,27 @@ class MRRC(MRRCNoIRR):
 
     def individual_critic_loss(self, batch: Trajectory) -> Tensor:
         """Q̂_i, on the agent's own reward, with no mixer."""
-        rows = batch.now
+        rows, (later, first) = batch.now, self.successors(batch)
         with torch.no_grad():
-            greedy = self.target_individual.policy(batch).mode()
-            next_value = pick(self.individual_values(self.target_individual_critic, batch), greedy)[:, 1:]
+            greedy = self.target_individual.policy(later).mode()
+            next_value = pick(self.individual_values(self.target_individual_critic, later), greedy)[:, first:]
             target = self.returns(batch, rows.individual_reward, next_value, self.settings.td_lambda, individual=True)
         value = pick(self.individual_values(self.individual_critic, rows), rows.action)
         return self.td_loss(value, target, rows.acting, individual=True)
 
     def actor_loss(self, batch: Trajectory) -> Tensor:
-        """Eq. 6–8 and 11. Each policy holds the other fixed; the last row only serves as a successor."""
-        s, rows = self.settings, batch.now
+        """Eq. 6–8 and 11. Each policy holds the other fixed. Only Eq. 8 reads the last row, as a successor."""
+        s, rows, steps = self.settings, batch.now, len(batch.now.valid)
+        seen = batch if s.conversion else rows
         handed_over = ramp(0, 1, self.progress / s.handover)
         alpha, beta = s.kl_weight * (1 - handed_over), s.kl_weight * handed_over
         limit = ramp(s.similarity_start, s.similarity_end, handed_over)
 
-        individual, cooperative = self.actor.network.policy(batch), self.cooperative.policy(batch)
+        individual, cooperative = self.actor.network.policy(seen), self.cooperative.policy(seen)
         fixed_individual, fixed_cooperative = individual.detach(), cooperative.detach()
-        team_objective, team_values, team_gain = self.team_objective(batch, cooperative)
+        team_objective, team_values, team_gain = self.team_objective(seen, cooperative)
         with torch.no_grad():
-            own_gain = in_spreads(self.individual_values(self.individual_critic, batch), individual, s.advantage_floor)
+            own_gain = in_spreads(self.individual_values(self.individual_critic, seen), individual, s.advantage_floor)
             individual_weight = cooperative_weight = torch.ones_like(rows.team_reward)
             if s.conversion:
                 value = team_values.total(cooperative.probs).mean(0)
@@ -186,18 +192,17 @@ class MRRC(MRRCNoIRR):
                 individual_weight, cooperative_weight = conversion_weights(conversion, rows.valid)
 
         entropy, gap = individual.entropy(), fixed_cooperative.kl(individual)
-        self.record("actor/entropy", entropy, batch.acting)
-        self.record("actor/policy_gap", gap, batch.acting)
+        self.record("actor/entropy", entropy, seen.acting)
+        self.record("actor/policy_gap", gap, seen.acting)
         objective = (
-            individual_weight * surrogate(individual, fixed_cooperative, own_gain, limit)[:, :-1]  # Eq. 6
-            + cooperative_weight * surrogate(cooperative, fixed_individual, team_gain, limit)[:, :-1]  # Eq. 7
+            individual_weight * surrogate(individual, fixed_cooperative, own_gain, limit)[:, :steps]  # Eq. 6
+            + cooperative_weight * surrogate(cooperative, fixed_individual, team_gain, limit)[:, :steps]  # Eq. 7
         )
         unweighted = (
             self.entropy_weight * entropy - beta * gap + team_objective - alpha * fixed_individual.kl(cooperative)
         )
-        return self.regularised(
-            -masked_mean(objective + unweighted[:, :-1], rows.acting), batch, individual, cooperative
-        )
+        loss = -masked_mean(objective + unweighted[:, :steps], rows.acting)
+        return self.regularised(loss, seen, individual, cooperative)
 
 
 class MRRCNoMNR(MRRC):

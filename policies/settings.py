@@ -18,6 +18,9 @@ class MethodSettings(NetworkSettings):
     rollout_length: int = setting(8, "Steps that each copy takes between rounds of learning", ge=1, le=65536)
     optimiser: Optimiser = setting("adam", "muon takes orthogonal steps in each weight matrix, and Adam's elsewhere")
     muon_decay: float = setting(0.05, "Muon's weight decay, as a multiple of the learning rate", ge=0)
+    precision: Literal["auto", "float32", "bfloat16"] = setting(
+        "auto", "Of an update's large matrix products; auto is bfloat16 for wide networks on a CPU that has it"
+    )
     flat_critics: bool = setting(False, "Critics read observations flat, whatever the encoder")
     grad_clip: float = setting(10.0, "Largest gradient norm in a phase", gt=0)
     final_lr: float = setting(0.1, "Share of each learning rate that is left at the end of schedule_steps", gt=0, le=1)

@@ -6,9 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn.functional import softplus
 
-from rl_service.training.tape import instructions, use_threads
+from rl_service.training.tape import instructions
 from rl_service.training.tape.instructions import program
+from rl_service.training.tape.lanes import use_threads
 from rl_service.training.tape.lowering import LOWERINGS, fused, lowered
+from rl_service.training.tape.scheduling import scheduled
 
 aten = torch.ops.aten
 ODD = [0.0, -0.0, 1e-42, 1e-30, -1e9, 1e9, -100.0, 100.0, 3e38, torch.inf, -torch.inf, torch.nan]
@@ -37,6 +39,8 @@ CALLS = {  # from tensors of one shape, and an axis
     "cat": lambda a, b, axis: (aten.cat.default, [a, b.narrow(axis, 0, 1), b > 0], axis),
     "stack": lambda a, b, axis: (aten.stack.default, [a, b], axis),
     "repeat": lambda a, b, axis: (aten.repeat.default, a.flatten(1), [2, 3]),
+    "rows": lambda a, b, axis: (aten.index_select.default, a.contiguous(), axis, torch.randint(a.shape[axis], (5,))),
+    "rows of flags": lambda a, b, axis: (aten.index_select.default, a.contiguous() > 0, 0, torch.randint(len(a), (7,))),
     "unselect": lambda a, b, axis: (aten.select_backward.default, a.select(axis, 0), a.shape, axis, -1),
     "unslice": lambda a, b, axis: (aten.slice_backward.default, a.narrow(axis, 0, 1), a.shape, axis, 0, 1, 1),
     "sum": lambda a, b, axis: (aten.sum.dim_IntList, a, [axis]),
@@ -79,7 +83,8 @@ def on_the_machine(op, *arguments):
     right = op(*arguments)
     right = right if isinstance(right, tuple) else (right,)
     results = tuple(torch.ones_like(each) for each in right)
-    program(lowered(op, arguments, {}, results))()
+    for kernel in scheduled([(None, step) for step in lowered(op, arguments, {}, results)]):
+        kernel()
     return results, right
 
 

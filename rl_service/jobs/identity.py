@@ -57,10 +57,12 @@ def continued_job(
     """The stored job, with the new `resources` and any larger `steps`. Any other change is refused.
 
     Settings that neither command named keep their stored values, so schedules keep their lengths, and a
-    preset that was retuned since does not block the run.
+    preset that was retuned since does not block the run. Nor does an `auto` precision, on another processor.
     """
     old, new = flattened(stored), flattened(resolved)
-    if key := first_change(old, new, [*named_keys, *flattened(requested)]):
+    asked = flattened(requested)
+    new |= {key: old.get(key) for key in new if key.endswith(".precision") and asked.get(key, "auto") == "auto"}
+    if key := first_change(old, new, [*named_keys, *asked]):
         raise InputError(
             f"{key} is {new.get(key)!r}, but {owner} has {old.get(key)!r}; restore it, or choose another --out"
         )

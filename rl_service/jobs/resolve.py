@@ -19,6 +19,7 @@ from rl_service.policies.settings import OffPolicySettings
 from rl_service.saved.policy import load_policy
 from rl_service.storage.locations import absolute
 from rl_service.training.plan import Learning, Plan
+from rl_service.training.precision import chosen_precision
 from rl_service.training.stage import Stage
 from rl_service.training.teams import Team
 
@@ -142,7 +143,8 @@ def _learning(
     if getattr(settings, "recurrent", False):
         preset |= layers.get("recurrent", {})
         settings = kind.Settings.parse(preset | defaults | given | shared, section)
-    learning = Learning(team, algorithm, kind, settings, seats)
+    precision = chosen_precision(settings, on_gpu=bool(job.resources.learner_gpus))
+    learning = Learning(team, algorithm, kind, settings.model_copy(update={"precision": precision}), seats)
     if encoder_name(team.spec, learning.settings) != "flat":
         learning.build(0)  # which refuses an encoder that does not fit
     if job.preset == "default" and "replay_size" not in given:

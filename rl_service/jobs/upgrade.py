@@ -21,6 +21,7 @@ IMPLIED_TRAINING = {
     "entities": [],
     "entity_width": 16,
     "pool_team": False,
+    "precision": "float32",
 }
 IMPLIED_BY_ALGORITHM: dict[str, dict[str, Any]] = {
     "qtran": {"shared_features": False},

@@ -28,7 +28,7 @@ from rl_service.saved.checkpoint import read_checkpoint, write_checkpoint
 from rl_service.saved.policy import Policy
 from rl_service.training.plan import Plan
 from rl_service.training.rounds import Rounds
-from rl_service.training.tape import use_threads
+from rl_service.training.tape.lanes import use_threads
 
 CHECKPOINT_FILE = "checkpoint.npz"
 

@@ -21,7 +21,7 @@ from rl_service.rllib.module import module_ids, module_spec
 from rl_service.training.halves import Learner, Runner
 from rl_service.training.optimiser import Share
 from rl_service.training.plan import Plan
-from rl_service.training.tape import use_threads
+from rl_service.training.tape.lanes import use_threads
 
 PEER_TIMEOUT = timedelta(minutes=5)
 INTERFACE_VARIABLES = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")

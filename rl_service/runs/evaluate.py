@@ -28,7 +28,7 @@ from rl_service.training.evaluation import Evaluator
 from rl_service.training.match import Match
 from rl_service.training.randomness import Purpose
 from rl_service.training.stage import Stage
-from rl_service.training.tape import use_threads
+from rl_service.training.tape.lanes import use_threads
 
 CHANGEABLE = (
     "env",

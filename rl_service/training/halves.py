@@ -14,7 +14,7 @@ from rl_service.training.randomness import CPU, Purpose, stream
 from rl_service.training.replay import Part, Replay
 from rl_service.training.rollout import Rollout, Sample
 from rl_service.training.self_play import SelfPlayRollout
-from rl_service.training.tape import use_threads
+from rl_service.training.tape.lanes import use_threads
 from rl_service.training.trainer import Trainer
 from rl_service.training.transfer import beside_the_actor
 from rl_service.training.weights import Arrays, load_weights, to_tensors, weights_of

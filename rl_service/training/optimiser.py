@@ -51,14 +51,16 @@ class PhaseOptimiser:
         }
         self.lr = torch.tensor(phase.lr, device=self.flat.device)
 
-    def step(self, loss: Tensor) -> Tensor:
-        """Returns 1 and leaves the weights alone if the loss or its gradient is not finite; else 0."""
+    def gradient(self, loss: Tensor) -> Tensor:
         gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
-        gradient = torch.cat([part.reshape(-1) for part in gradients])
+        return torch.cat([part.reshape(-1) for part in gradients])
+
+    def step(self, loss: Tensor, gradient: Tensor) -> Tensor:
+        """Returns 1 and leaves the weights alone if the loss or its gradient is not finite; else 0."""
         if self.average:
             self.average(gradient)
         norm = self.gradient_norm = torch.linalg.vector_norm(gradient)
-        broken = ((norm + loss.detach()) * 0).nan_to_num(1.0)
+        broken = ((norm + loss.detach()) * 0 != 0).float()
         excess = (norm / self.grad_clip).clamp_min(1)
         for parameter, view in self.borrowed:
             view.copy_(parameter)

@@ -1,17 +1,22 @@
 """An actor at play, with its inputs and its memory."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from rl_service.contract.actions import Layout
 from rl_service.envs import Step
 from rl_service.policies.actors import Actor, Decision, Mode
 from rl_service.policies.inputs import PREVIOUS_REWARD
 from rl_service.training.tape import Tape
+from rl_service.training.tape.lanes import in_lanes
 from rl_service.training.teams import Team
 from rl_service.training.weights import Arrays, to_arrays
+
+LANE_VALUES = 30_000  # observed; fewer are not worth a thread
 
 
 class Player:
@@ -68,6 +73,18 @@ class Player:
 
     @torch.no_grad()
     def _decide(self, mode: Mode) -> None:
-        action, carry, extras = self.actor.forward(*self._inputs, dict(self._carry), mode)
-        # Copies, because a new entry may be a view of an old one that is overwritten before it.
-        self._fresh = action, {name: values.clone() for name, values in carry.items()}, extras
+        lanes = min(self._tapes[mode].lanes, self.observation.size // LANE_VALUES or 1, self.mask.shape[1])
+
+        def decide(lane: int) -> Decision:
+            observation, mask, *carry = (
+                each.tensor_split(lanes, 1)[lane] for each in (*self._inputs, *self._carry.values())
+            )
+            return self.actor.forward(observation, mask, dict(zip(self._carry, carry, strict=True)), mode)
+
+        actions, carries, extras = zip(*in_lanes(decide, range(lanes)), strict=True)
+        # The carry is copied, because a new entry may be a view of an old one that is overwritten before it.
+        self._fresh = torch.cat(actions, 1), _joined(carries), _joined(extras)
+
+
+def _joined(parts: Sequence[dict[str, Tensor]]) -> dict[str, Tensor]:
+    return {name: torch.cat([part[name] for part in parts], 1) for name in parts[0]}

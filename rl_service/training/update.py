@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial, reduce
+from operator import add
 from statistics import fmean
 
 from torch import Tensor
@@ -10,9 +12,12 @@ from rl_service.contract.trajectory import Trajectory
 from rl_service.helpers.errors import TrainingError
 from rl_service.policies.method import Method, Record, Sampling
 from rl_service.training.optimiser import PhaseOptimiser
+from rl_service.training.precision import precision_of
 from rl_service.training.tape import Tape
+from rl_service.training.tape.lanes import in_lanes
 
 Indices = dict[Sampling | None, Tensor]  # of each batch's rows; None is the batch that phases share
+Batches = dict[Sampling | None, Trajectory]
 BatchAt = Callable[[Tensor, Sampling | None], Trajectory]
 
 
@@ -38,14 +43,25 @@ class Update:
         return self.records
 
     def _step_phases(self, batch_at: BatchAt) -> None:
-        batches = {sampling: batch_at(rows, sampling) for sampling, rows in self.indices.items()}
+        """Threads share each batch as several learners would, and their gradients are averaged."""
+        lanes = min(self.tape.lanes, *(rows.shape[1] for rows in self.indices.values()))
+
+        def share(lane: int) -> Batches:
+            return {way: batch_at(rows.tensor_split(lanes, 1)[lane], way) for way, rows in self.indices.items()}
+
+        shares = in_lanes(share, range(lanes))
         for optimiser in self.optimisers:
-            phase = optimiser.phase
-            loss = phase.loss(batches.get(phase.sampling) or batches[None])
-            self.broken[phase.name] = optimiser.step(loss)
+            phase, parts = optimiser.phase, in_lanes(partial(self._loss_and_gradient, optimiser), shares)
+            loss, gradient = (reduce(add, each) * (1 / lanes) for each in zip(*parts, strict=True))
+            self.broken[phase.name] = optimiser.step(loss, gradient)
             self.method.record(f"loss/{phase.name}", loss)
             self.method.record(f"gradient_norm/{phase.name}", optimiser.gradient_norm)
         self.records = self.method.take_records()
+
+    def _loss_and_gradient(self, optimiser: PhaseOptimiser, batches: Batches) -> tuple[Tensor, Tensor]:
+        with precision_of(self.method.settings, self.method.progress.device):
+            loss = optimiser.phase.loss(batches.get(optimiser.phase.sampling) or batches[None])
+        return loss.detach(), optimiser.gradient(loss)
 
 
 class Diagnostics:

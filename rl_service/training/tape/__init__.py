@@ -7,11 +7,10 @@ the kernels, in their order and on fixed buffers, and for built-in classes runs 
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import torch
-from threadpoolctl import threadpool_limits
 from torch import nn
 
+from rl_service.training.tape.lanes import threads
 from rl_service.training.tape.planning import plan
 from rl_service.training.tape.proof import Proof, is_proved_by_tests
 from rl_service.training.tape.recording import Recorder
@@ -28,6 +27,11 @@ class Tape:
         self.proof = None if is_proved_by_tests(owner) else Proof(owner)
         self.enabled = enabled and (not self.proof or vars(type(owner)).get("repeatable", False))
         self.kernels: list[Callable[[], Any]] = []
+
+    @property
+    def lanes(self) -> int:
+        """How many it can run side by side."""
+        return threads() if self.enabled and not self.proof else 1
 
     def __call__(self, procedure: Callable[..., None], *arguments: Any) -> None:
         if self.kernels and self.proof and not self.proof.still_holds():
@@ -57,10 +61,3 @@ class Tape:
         if not self.proof:  # these kernels round differently, and a resumed run must not tell which call was recorded
             recorder.undo()
             self._repeat()
-
-
-def use_threads(count: int) -> None:
-    torch.set_num_threads(count)
-    threadpool_limits(1, "blas")  # a tape shares out its products itself
-    if count > 1:
-        numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))

@@ -14,6 +14,10 @@ class CudaTape(Tape):
 
     _ready = False
 
+    @property
+    def lanes(self) -> int:
+        return 1
+
     def _keep(self, recorder: Recorder) -> None:
         self._ready = True
 

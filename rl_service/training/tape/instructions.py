@@ -5,30 +5,29 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from rl_service.training.tape.machine import AXES, INSTRUCTION, OPERANDS, SCRATCH, TILE, Op, run, run_in_threads
 
 SHORT = 8  # values; a row with fewer is not worth a loop
-SHARED_VALUES, SHARED_PRODUCTS = 16_384, 200_000  # less work than this is not worth waking a thread for
+SHARED_VALUES, SHARED_PRODUCTS = 100_000, 3_000_000  # less work than this does not pay for moving it to another core
 
 
 class Instruction(NamedTuple):
     op: Op
-    operands: Sequence[Tensor]  # the result, then the inputs; of one shape, except in a product
+    operands: Sequence[Tensor]  # the result, then the inputs; of one shape, except in PRODUCT and TAKE
     adds: bool = False  # a product, to what the result holds
 
     def parts(self, threads: int) -> list[Instruction]:
-        """Cut along the longest axis, which is mostly the samples', so that a thread keeps to its own memory."""
+        """Cut along the result's outermost axis: threads that write near one another fight over the cache."""
         out, is_product = self.operands[0], self.op is Op.PRODUCT
         work, least = (
             (out.numel() * self.operands[1].shape[2], SHARED_PRODUCTS) if is_product else (out.numel(), SHARED_VALUES)
         )
         free = [axis for axis in range(out.ndim) if out.stride(axis) and out.shape[axis] >= threads]
-        if threads == 1 or work < least or not free:
+        if threads == 1 or work < least or not free or self.op is Op.TAKE:
             return [self]
-        axis = max(reversed(free), key=out.shape.__getitem__)
+        axis = max(free, key=out.stride)
         whole = 3 - axis if is_product else None  # the factor that lacks this axis
         cut = [
             [each] * threads if at == whole else each.tensor_split(threads, axis)
@@ -45,6 +44,9 @@ class Instruction(NamedTuple):
             orders, strides = zip(*map(blas_layout, (*inputs, out), strict=True), strict=True)
             blas = [*map(ord, orders[:2], strict=True), out.shape[2], out.shape[1], inputs[0].shape[1], *strides]
             axes = [_Axis(len(out), [each.stride(0) for each in (out, *inputs)]), *[_Axis(1, [0] * 3)] * 2]
+        elif self.op is Op.TAKE:
+            axes = [_Axis(size, [out.stride(at), inputs[0].stride(at), 0]) for at, size in enumerate(out.shape)]
+            tile = inputs[0].shape[1], 1
         else:
             axes = _ordered(self.operands)
             columns = min(axes[-1].size, 64 if _is_turned(axes) else TILE)
@@ -105,16 +107,16 @@ def _is_turned(axes: Sequence[_Axis]) -> bool:
     )
 
 
-def program(instructions: Sequence[Instruction]) -> Callable[[], None]:
-    """One kernel for all of them. It keeps their tensors alive."""
-    steps = [each.parts(torch.get_num_threads()) for each in instructions if prod(each.operands[0].shape)]
-    threads = max(map(len, steps, strict=True), default=1)
-    table, scratch = np.zeros((len(steps), threads), INSTRUCTION), np.empty((threads, SCRATCH), np.float32)
-    for row, parts in zip(table, steps, strict=True):
-        row[: len(parts)] = [part.encoded() for part in parts]
-    runner = run if threads == 1 else run_in_threads
+def program(*lanes: Sequence[Instruction]) -> Callable[[], None]:
+    """One kernel, with a thread for each lane. It keeps their tensors alive."""
+    encoded = [[each.encoded() for each in lane if prod(each.operands[0].shape)] for lane in lanes]
+    tables = np.zeros((len(lanes), max(map(len, encoded))), INSTRUCTION)
+    for table, steps in zip(tables, encoded, strict=True):
+        table[: len(steps)] = np.array(steps, INSTRUCTION)
+    scratch = np.empty((len(lanes), SCRATCH), np.float32)
+    runner, given = (run, (tables[0], scratch[0])) if len(lanes) == 1 else (run_in_threads, (tables, scratch))
 
-    def kernel(_: Any = instructions) -> None:
-        runner(table, scratch)
+    def kernel(_: Any = lanes) -> None:
+        runner(*given)
 
     return kernel

@@ -17,7 +17,7 @@ FILLS: dict[str, Callable[[Tensor], Any]] = {
 ARITHMETIC: dict[str, Any] = {"add": torch.add, "sub": torch.sub, "rsub": torch.sub, "mul": torch.mul, "div": torch.div}
 
 
-def bind(op: Any, with_numpy: bool, args: Any, kwargs: Any, results: tuple[Tensor, ...]) -> Callable[[], Any]:
+def bind(op: Any, args: Any, kwargs: Any, results: tuple[Tensor, ...]) -> Callable[[], Any]:
     """torch's own functions take half as long to enter as `op` does, so they are used wherever they exist."""
     name = op.overloadpacket.__name__
     if name.rstrip("_") in ARITHMETIC and isinstance(args[1], int | float):  # or it is converted at every call
@@ -31,8 +31,6 @@ def bind(op: Any, with_numpy: bool, args: Any, kwargs: Any, results: tuple[Tenso
         return partial(results[0].copy_, args[0])
     if name in ARITHMETIC and len(args) == 2:
         return partial(ARITHMETIC[name], *(args[::-1] if name == "rsub" else args), **kwargs, out=out)
-    if with_numpy and name == "index_select" and args[0].is_contiguous():  # five times as fast, but checks no index
-        return partial(args[0].numpy().take, args[2].numpy(), args[1], results[0].numpy(), "clip")
     if name == "relu":
         return partial(torch.clamp_min, *args, 0, out=out)
     if op is aten.sum.default:

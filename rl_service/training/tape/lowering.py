@@ -5,7 +5,7 @@ Each function takes the result, then the operation's own arguments.
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from math import inf
+from math import inf, prod
 from typing import Any
 
 import torch
@@ -31,7 +31,7 @@ def lowered(op: Any, args: Any, kwargs: Any, results: Sequence[Tensor]) -> Steps
     name = f"{name}.{op._overloadname}" if f"{name}.{op._overloadname}" in LOWERINGS else name
     kinds = (torch.float32, torch.bool, *[torch.int64] * (name in INDEXING))
     fits = all(each.dtype in kinds and each.ndim <= AXES for each in find((args, kwargs, results), Tensor))
-    if not fits or name not in LOWERINGS or "out" in kwargs:
+    if not (fits or name == "index_select") or name not in LOWERINGS or "out" in kwargs:
         return None
     out = results if len(results) > 1 else results[0] if results else args[0]
     try:
@@ -176,6 +176,14 @@ def _repeat(out: Tensor, a: Tensor, counts: Sequence[int]) -> Steps:
     _require(len(counts) == a.ndim <= AXES // 2)
     pairs = [size for pair in zip(counts, a.shape, strict=True) for size in pair]
     return copy(out.view(pairs), a[(None, slice(None)) * a.ndim])
+
+
+@lowers("index_select")
+def _take(out: Tensor, a: Tensor, axis: int, index: Tensor) -> Steps:
+    """Of any type. An index is clipped, not checked."""
+    _require(a.ndim and a.numel() and index.dtype == torch.int64 and all(map(Tensor.is_contiguous, (out, a, index))))
+    rows = (each.view(prod(a.shape[:axis]), each.shape[axis], prod(a.shape[axis:][1:])) for each in (out, a))
+    return [Instruction(Op.TAKE, (*rows, index))]
 
 
 @lowers("slice_backward")

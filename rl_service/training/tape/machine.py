@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from llvmlite.binding import add_symbol
 from numba import njit, prange, types
+from numba.core.cgutils import raw_memcpy
 from numba.extending import get_cython_function_address, intrinsic
 from numpy import float32 as f32
 
@@ -19,7 +20,7 @@ INSTRUCTION = np.dtype(
     [
         ("op", "i8"),
         ("shape", "i8", AXES),
-        ("tile", "i8", 2),
+        ("tile", "i8", 2),  # in TAKE, the first is how many rows there are to take from
         ("address", "i8", OPERANDS),  # 0 for an operand that is not used
         ("size", "i8", OPERANDS),  # of an element: a bool or a byte, a float32, or an int64
         ("stride", "i8", (OPERANDS, AXES)),
@@ -57,6 +58,7 @@ class Op(IntEnum):
     SUM = auto()  # of a × b, into the result, which has no stride along the axes that are reduced
     LARGEST = auto()
     PRODUCT = auto()  # of matrices
+    TAKE = auto()  # the rows of a that b names
 
 
 add_symbol("rl_service_sgemm", get_cython_function_address("scipy.linalg.cython_blas", "sgemm"))
@@ -73,6 +75,15 @@ def _pointer_to(element: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(kind))
 
     return intrinsic(lambda _, address: (kind(types.intp), emit))
+
+
+@intrinsic
+def _move(_: Any, to: Any, source: Any, count: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointers = (builder.inttoptr(address, context.get_value_type(types.voidptr)) for address in arguments[:2])
+        raw_memcpy(builder, *pointers, arguments[2], 1)
+
+    return types.void(types.intp, types.intp, types.intp), emit
 
 
 _floats, _bytes, _integers = map(_pointer_to, (types.float32, types.uint8, types.int64), strict=True)
@@ -270,6 +281,11 @@ def _execute(do: Any, own_address: int, scratch: int) -> None:
                 n, n + 4, n + 8, n + 12, n + 16, scale, start[1], n + 20, start[2], n + 24, scale + 4, start[0], n + 28
             )
             continue
+        if do.op == Op.TAKE:
+            named, length = _integers(start[2]), do.shape[-1] * do.size[0]
+            for row in range(do.shape[-2]):
+                _move(start[0] + row * length, start[1] + min(max(named[row], 0), do.tile[0] - 1) * length, length)
+            continue
         for row in range(0, do.shape[-2], do.tile[0]):
             for column in range(0, do.shape[-1], do.tile[1]):
                 rows, columns = min(do.tile[0], do.shape[-2] - row), min(do.tile[1], do.shape[-1] - column)
@@ -300,19 +316,13 @@ WIDTH, SCRATCH = INSTRUCTION.itemsize, TILE * (OPERANDS + 1)
 
 @njit(cache=True, nogil=True)
 def run(table: np.ndarray, scratch: np.ndarray) -> None:
-    """`table` is [steps, 1] and `scratch` [1, SCRATCH]."""
     for step in range(len(table)):
-        _execute(table[step, 0], np.intp(table.ctypes.data) + step * WIDTH, np.intp(scratch.ctypes.data))
+        if table[step].op != Op.NOTHING:
+            _execute(table[step], np.intp(table.ctypes.data) + step * WIDTH, np.intp(scratch.ctypes.data))
 
 
 @njit(cache=True, nogil=True, parallel=True)
-def run_in_threads(table: np.ndarray, scratch: np.ndarray) -> None:
-    """Each has a column for each thread."""
-    first, spare, threads = np.intp(table.ctypes.data), np.intp(scratch.ctypes.data), len(scratch)
-    for step in range(len(table)):
-        if table[step, 1].op == Op.NOTHING:
-            _execute(table[step, 0], first + step * threads * WIDTH, spare)
-        else:
-            for part in prange(threads):
-                own = np.intp(part)
-                _execute(table[step, own], first + (step * threads + own) * WIDTH, spare + 4 * SCRATCH * own)
+def run_in_threads(tables: np.ndarray, scratch: np.ndarray) -> None:
+    """Each has a row for each thread."""
+    for lane in prange(len(tables)):
+        run(tables[lane], scratch[lane])

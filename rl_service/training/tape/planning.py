@@ -3,21 +3,23 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from functools import cache
-from itertools import groupby
 from typing import Any
 
 import torch
 from torch import Tag, Tensor, UntypedStorage
 
-from rl_service.training.tape.instructions import Instruction, program
 from rl_service.training.tape.kernels import bind
-from rl_service.training.tape.lowering import fused, lowered
+from rl_service.training.tape.lowering import lowered
 from rl_service.training.tape.recording import Call, Memory, Recorder, View, swap
+from rl_service.training.tape.scheduling import scheduled
 
 
 @torch.inference_mode()
 def plan(recorder: Recorder, native: bool) -> list[Callable[[], Any]]:
-    """Temporaries share a few buffers, the most recently freed first, so that they stay in the cache."""
+    """Temporaries share a few buffers, the most recently freed first, so that they stay in the cache.
+
+    A buffer serves one lane only, since another might still be reading it.
+    """
     calls, lasting = recorder.calls, recorder.lasting()
     settled = {view.memory for call in calls for view in call.results} - lasting.keys()
     settled -= {view.memory for call in calls for view in call.changed}
@@ -25,7 +27,8 @@ def plan(recorder: Recorder, native: bool) -> list[Callable[[], Any]]:
     last_use = {view.memory: call for call in calls for view in call.reads + call.results}
     storages, steps = dict(lasting), list[Any]()
     constants: set[Memory] = set()
-    free: dict[int, list[UntypedStorage]] = defaultdict(list)
+    free: dict[tuple[int | None, int], list[UntypedStorage]] = defaultdict(list)  # by lane and size
+    lane_of = {view.memory: call.lane for call in calls for view in call.results}
 
     @cache
     def tensor(view: View) -> Tensor:
@@ -40,7 +43,7 @@ def plan(recorder: Recorder, native: bool) -> list[Callable[[], Any]]:
         if _is_pure(call, settled) and all(view.memory in constants for view in call.reads):
             storages |= {view.memory: UntypedStorage(view.memory.size) for view in call.results}
             constants.update(view.memory for view in call.results)
-            bind(call.op, native, *arguments(call))()
+            bind(call.op, *arguments(call))()
             continue
         touched = dict.fromkeys(view.memory for view in call.reads + call.results)
         ending = [
@@ -51,18 +54,20 @@ def plan(recorder: Recorder, native: bool) -> list[Callable[[], Any]]:
         for result in call.results:
             if result.memory in lasting:
                 continue
-            if reused := next((view.memory for view in _overwritable(call, result) if view.memory in ending), None):
+            spent = (view.memory for view in _overwritable(call, result) if view.memory in ending)
+            if reused := next((memory for memory in spent if lane_of[memory] == call.lane), None):
                 storages[result.memory] = storages[reused]
                 ending.remove(reused)
             else:
                 size = 1 << result.memory.size.bit_length()
-                storages[result.memory] = free[size].pop() if free[size] else UntypedStorage(size)
+                spare = free[call.lane, size]
+                storages[result.memory] = spare.pop() if spare else UntypedStorage(size)
         given = arguments(call)
-        steps += (native and lowered(call.op, *given)) or [bind(call.op, native, *given)]
+        instructions = lowered(call.op, *given) if native else None
+        steps += [(call.lane, step) for step in instructions] if instructions else [(call.lane, bind(call.op, *given))]
         for memory in ending:
-            free[storages[memory].nbytes()].append(storages[memory])
-    runs = groupby(steps, lambda step: isinstance(step, Instruction))
-    return [kernel for is_native, run in runs for kernel in ([program(fused([*run]))] if is_native else run)]
+            free[lane_of[memory], storages[memory].nbytes()].append(storages[memory])
+    return list(scheduled(steps))
 
 
 def _is_pure(call: Call, settled: Collection[Memory]) -> bool:
@@ -89,7 +94,8 @@ def _without_repeats(calls: list[Call], settled: Collection[Memory]) -> list[Cal
                 same[call.results[0].memory] = call.args[0]
                 continue
             layouts = (view[1:] for view in call.results)
-            key = (call.op, call.args, *call.kwargs.items(), *layouts, *(versions[view.memory] for view in call.reads))
+            values = (versions[view.memory] for view in call.reads)
+            key = (call.lane, call.op, call.args, *call.kwargs.items(), *layouts, *values)
             if (first := first_of.setdefault(key, call)) is not call:
                 same |= {result.memory: earlier for result, earlier in zip(call.results, first.results, strict=True)}
                 continue

@@ -9,6 +9,8 @@ import torch
 from torch import Tag, Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from rl_service.training.tape.lanes import LANE
+
 aten = torch.ops.aten
 READS_VALUES = {Tag.data_dependent_output, Tag.dynamic_output_shape}  # `.item()`, `if tensor:`, `nonzero`
 
@@ -38,6 +40,7 @@ class Call:
     kwargs: dict[str, Any]
     results: list[View]  # the new tensors
     changed: list[View]  # in place
+    lane: int | None
 
     @property
     def name(self) -> str:
@@ -80,7 +83,7 @@ class Recorder(TorchDispatchMode):
         if is_constant:
             args[0].memory.origin = (result.tolist(),)
         new = [self._view(values) for values in find(result, Tensor) if values.untyped_storage() not in self._memory]
-        self.calls.append(Call(op, args, kwargs, new, find(written(op, args, kwargs), View)))
+        self.calls.append(Call(op, args, kwargs, new, find(written(op, args, kwargs), View), LANE.get()))
         return result
 
     def run(self, op: Any, args: Any, kwargs: Any) -> Any:
