@@ -53,10 +53,19 @@ algorithms:
       crowd: &sac_crowd {<<: &pooled {pool_team: true}, team_critic: true}
       throng: &sac_throng {batch_size: 16, steps_per_update: 64, twin_critics: false} # each sample holds every agent
       spread_crowd: &sac_spread_crowd # flat networks learn nothing from hundreds of offsets
-        <<: &spread_crowd {encoder: entities, entity_width: 4, layer_norm: true, orthogonal_init: true, stagger: true,
-                           standardise_rewards: true, num_envs: 32, warmup_steps: 800, actor_lr: 3e-4, critic_lr: 3e-3,
-                           tau: 0.1, target_every: 1}
-        alpha: 1e-4
+        <<: &spread_crowd
+          <<: &spread_entities {encoder: entities, entity_width: 4, layer_norm: true, orthogonal_init: true, stagger: true,
+                                standardise_rewards: true, num_envs: 32, warmup_steps: 800}
+          actor_lr: 3e-4
+          critic_lr: 3e-3
+          tau: 0.1
+          target_every: 1
+        alpha: 2e-4
+        learn_alpha: false
+        depth: 1
+        actor_lr: 1e-3
+        critic_lr: 6e-3
+        tau: 0.3
     paper: &sac_paper
       all: &sac_paper_all
         {gamma: 0.95, tau: 0.001, actor_lr: 1e-3, critic_lr: 1e-3, batch_size: 1024, steps_per_update: 1, num_envs: 1,
@@ -190,6 +199,8 @@ algorithms:
          steps_per_update: 128, lr: 3.9e-3, td_lambda: 0.47, final_lr: 0.1}
       outside_many: *one_network
       outside_large: *small_batches
+      spread_crowd:
+        {<<: [*spread_entities, *pooled], batch_size: 16, window: 1, steps_per_update: 96, previous_action: false, lr: 1e-3}
     paper: &q_paper
       # One episode is collected for each update, and 5,000 are kept: here, in steps of episodes that reach the limit.
       all:
@@ -200,7 +211,8 @@ algorithms:
   qmix:
     default: &qmix
       <<: *q
-      spread: {steps_per_update: 64, lr: 8e-3, tau: 0.15, td_lambda: 0.75}
+      # From random weights, the mixer's values diverge on spread.
+      spread: {<<: *steady, standardise_rewards: true, steps_per_update: 64, lr: 3e-3, tau: 0.15, td_lambda: 0.75}
       grid_predator_prey: {lr: 2e-3, tau: 0.1, td_lambda: 0.55, exploration_steps: 100_000}
     paper: *q_paper
   qtran:
