@@ -2,13 +2,14 @@ VERSION := $(shell cat .python-version)
 PYTHON ?= $(VERSION)
 BIN := .venv/bin
 UV := .uv/bin/uv
-INSTALL := $(UV) pip install --quiet --python .venv --compile-bytecode
+BYTECODE := --compile-bytecode
+INSTALL := $(UV) pip install --quiet --python .venv $(BYTECODE)
 DEMOS := demo-masac_lv demo-mrrc
 RESULTS := $(patsubst %/data,%,$(wildcard results/*/data))
 SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 
-.PHONY: install demo $(DEMOS) test contract lint results reproduce smac
+.PHONY: install demo $(DEMOS) test test-all contract lint results reproduce smac
 
 install: .venv/.installed-$(VERSION)
 
@@ -35,9 +36,13 @@ demo: install
 $(DEMOS): demo-%:
 	@$(BIN)/rl-service train demo_$* --out runs/demo/$* 2>&1 | while IFS= read -r line; do printf '%-9s %s\n' $* "$$line"; done
 
-# Four workers, as some tests mostly wait. Others start Python, which is quicker with bytecode.
-test: install
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --quiet --numprocesses 4 --dist worksteal
+# Many tests start Python, which is quicker with bytecode. A first test compiles the tapes' kernels, or every worker
+# would. Some tests mostly wait, but with over three workers on two cores, Ray's nodes may not start in time.
+test test-all: export PYTHONDONTWRITEBYTECODE =
+test: CHOSEN = -m 'not slow'
+test test-all: install
+	$(BIN)/pytest --quiet tests/test_threads.py::test_it_resumes_exactly
+	$(BIN)/pytest --quiet --numprocesses 3 --dist worksteal $(CHOSEN)
 
 # For an algorithm of your own: see docs/extending.md.
 contract: install

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import threading
@@ -14,10 +15,18 @@ from rl_service.runs import store
 torch.set_num_threads(1)
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+MAIN = {"masac_lv", "mrrc", "mappo", "qmix", "pqn"}
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all that was imported
 
 
 def pytest_collection_modifyitems(items):
-    """The longest go first, or the other workers would wait for them at the end."""
+    for item in items:
+        if item.get_closest_marker("slow_but_for_main_algorithms") and item.callspec.params["algorithm"] not in MAIN:
+            item.add_marker("slow")
+    # The longest go first, or the other workers would wait for them at the end.
     items.sort(key=lambda item: not (item.path.stem == "test_cluster" or item.name.startswith("test_a_killed_s")))
 
 

@@ -7,11 +7,22 @@ import sys
 
 from ray.cluster_utils import Cluster
 
+
+def add_node(cluster, cpus, tries=3):
+    """A raylet ends itself if its agents take 15 s to start, as they may on a busy machine. No setting changes that."""
+    try:
+        cluster.add_node(num_cpus=int(cpus), object_store_memory=10**8, include_dashboard=False)
+    except Exception as error:
+        if tries == 1 or "timed out during startup" not in str(error):
+            raise
+        add_node(cluster, cpus, tries - 1)
+
+
 if __name__ == "__main__":
-    cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False})
-    for cpus in sys.argv[1:]:
-        cluster.add_node(num_cpus=int(cpus), object_store_memory=10**8)
+    cluster = Cluster()
+    for cpus in [0, *sys.argv[1:]]:  # the first is the head
+        add_node(cluster, cpus)
     print(cluster.address, flush=True)
     for cpus in sys.stdin:
-        cluster.add_node(num_cpus=int(cpus), object_store_memory=10**8)
+        add_node(cluster, cpus)
     cluster.shutdown()

@@ -33,12 +33,14 @@ def learns(algorithm, **quiz):
     return False
 
 
+@pytest.mark.slow_but_for_main_algorithms
 @pytest.mark.parametrize(("algorithm", "kind"), CASES)
 def test_learns_from_a_barometer_beside_a_mileage_for_odd_pay(algorithm, kind):
     pay = PAY[CASES.index((algorithm, kind)) % len(PAY)]
     assert learns(algorithm, barometer=True, mileage=True, dial=kind == "continuous", **pay)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["mrrc", "masac_lv"])
 @pytest.mark.parametrize("pay", [{}, *PAY], ids=str)
 def test_the_papers_methods_learn_for_any_pay(algorithm, pay):

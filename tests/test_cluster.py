@@ -90,6 +90,7 @@ def test_jobs_submitted_to_a_head_outlive_their_directory(private, tmp_path):
     assert all(client.list_artifacts(run.info.run_id) for run in runs)
 
 
+@pytest.mark.slow
 def test_a_run_outlasts_a_runner_a_learner_and_a_node(private):
     job = [
         "algorithm=vdn",

@@ -72,6 +72,7 @@ def test_things_share_statistics_that_ignore_the_absent_and_keep_zero_and_direct
     assert (1 / normaliser.gain[0]).tolist() == pytest.approx([3] + [3, 1250**0.5, 1250**0.5, 2] * 5, rel=0.06)
 
 
+@pytest.mark.slow_but_for_main_algorithms
 @pytest.mark.parametrize(("algorithm", "kind"), CASES)
 def test_every_algorithm_learns_from_entities(algorithm, kind):
     pace = {"rollout_length": 8, "exploration_steps": 1000} | (

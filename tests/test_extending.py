@@ -48,6 +48,7 @@ def test_the_example_passes_the_contract():
     assert "9 passed" in done.stdout, done.stdout
 
 
+@pytest.mark.slow
 def test_an_own_actor_is_swept_evaluated_and_exported():
     """The last three are processes that have not imported it."""
     sweep_here("algorithm=mine.gated:GatedIQL", "env=matrix_game", "steps=3000", "seeds=1", "--out", "sweep")

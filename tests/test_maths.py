@@ -171,7 +171,8 @@ def test_optimiser_follows_the_update_rule(name):
     expected, mean, square = optimiser.flat.numpy().astype(float), 0, 0
     for step in range(1, 5):
         gradient = np.array([1.0, -2.0, 0.5, 1.0]) * step / 2
-        optimiser.step(layer(torch.tensor([1.0, -2.0, 0.5])).sum() * step / 2)
+        loss = layer(torch.tensor([1.0, -2.0, 0.5])).sum() * step / 2
+        optimiser.step(loss, optimiser.gradient(loss))
         gradient *= min(1, 2 / np.linalg.norm(gradient))
         if name == "adam":
             mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
@@ -193,14 +194,16 @@ def test_muon_follows_torchs(shape):
         Phase("test", None, [layer], 0.1), MethodSettings(optimiser="muon", grad_clip=100, muon_decay=0.5), set()
     )
     for _ in range(4):
-        ours.step((layer.weight - wanted).square().sum() + layer.bias.sum())
+        loss = (layer.weight - wanted).square().sum() + layer.bias.sum()
+        ours.step(loss, ours.gradient(loss))
         reference.zero_grad()
         (theirs - wanted).square().sum().backward()
         reference.step()
     torch.testing.assert_close(layer.weight[0], theirs, atol=0.01, rtol=0)  # torch's iterates in bfloat16
     assert layer.bias.tolist() == pytest.approx([-0.4] * 2)  # Adam's steps
     before = ours.flat.clone()
-    assert ours.step(layer.weight.sum() * torch.inf) and ours.flat.equal(before)
+    loss = layer.weight.sum() * torch.inf
+    assert ours.step(loss, ours.gradient(loss)) and ours.flat.equal(before)
 
 
 def test_a_module_in_two_phases_takes_the_steps_of_both():
@@ -209,5 +212,5 @@ def test_a_module_in_two_phases_takes_the_steps_of_both():
     phases = [PhaseOptimiser(Phase(name, None, [shared, shared], lr), MethodSettings(), owned) for name, lr in
               (("a", 0.1), ("b", 0.01))]  # fmt: skip
     for optimiser in phases * 3:
-        optimiser.step(shared.weight.sum())
+        optimiser.step(loss := shared.weight.sum(), optimiser.gradient(loss))
     assert shared.weight.item() == pytest.approx(first - 0.33)

@@ -39,6 +39,7 @@ def play(policy, env):
     return actions
 
 
+@pytest.mark.slow_but_for_main_algorithms
 @pytest.mark.parametrize(("algorithm", "continuous"), EVERY_FIT)
 def test_unequal_and_unusual_spaces_train(algorithm, continuous):
     built = briefly(algorithm, "Unequal", continuous=continuous)  # the environment checks every action
@@ -55,6 +56,7 @@ def test_masks_are_obeyed(algorithm):
     assert play(built.team_policy(), user_envs.Masked(where=where))["idle"] == 0
 
 
+@pytest.mark.slow_but_for_main_algorithms
 @pytest.mark.parametrize(("algorithm", "continuous"), EVERY_FIT)
 def test_agents_that_come_and_go(algorithm, continuous):
     built = briefly(algorithm, "Shifts", continuous=continuous)

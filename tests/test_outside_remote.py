@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from support import TESTS
 
 NOTEBOOK = """
@@ -26,6 +27,7 @@ for env in ("envs.own:make", "mine-v0"):
 """
 
 
+@pytest.mark.slow
 def test_an_own_package_and_a_notebook_class_reach_remote_runners():
     Path("envs").mkdir()
     Path("envs/__init__.py").touch()

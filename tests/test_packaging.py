@@ -33,7 +33,7 @@ def source(tmp_path):
     return shutil.copytree(TESTS.parent, tmp_path / "source", symlinks=True, ignore=ignore)
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_installs_and_trains(origin, source, tmp_path):
     if origin == "wheel":
         run(sys.executable, "-m", "build", "--no-isolation", "--outdir", "dist", source)  # by way of the sdist

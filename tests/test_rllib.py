@@ -156,6 +156,7 @@ class TestOnRay:
         restored = VDN.from_checkpoint(best.checkpoint.path)
         assert restored.evaluate()["return_mean"] == best.metrics["evaluation"]["return_mean"] > 3.2
 
+    @pytest.mark.slow
     def test_population_based_training(self, tmp_path):
         """The trial that cannot learn ends with the other's weights, and with a learning rate near the other's."""
         config = VDNConfig().environment("toys:Signal", env_config={"actions": 2, "steps": 4}).job(steps=3000)

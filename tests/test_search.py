@@ -174,6 +174,7 @@ def test_more_trials_draw_new_settings_and_a_new_winner_supersedes_the_old():
     assert "search.aggregate" in refusal("sweep", *VDN, "search.trials=4", "seeds=3", "search.aggregate=median")
 
 
+@pytest.mark.slow
 def test_a_killed_search_does_every_trial_once():
     job = (*VDN, "search.trials=4", "seeds=2", "search.early_stopping=true", "steps=1024", "evaluation.every=256")
     new_store()

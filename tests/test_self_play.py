@@ -35,6 +35,7 @@ def test_it_learns_nim_from_both_seats(algorithm):
     assert result["against/random/win_rate"] > 0.9 and result["beats_random"] and result["episodes"] == 400
 
 
+@pytest.mark.slow_but_for_main_algorithms
 @pytest.mark.parametrize("algorithm", METHODS)
 def test_every_algorithm_plays_itself_and_resumes_exactly(algorithm):
     job = DUEL | {"steps": 160, "training": small(algorithm, num_envs=4)}

@@ -40,6 +40,7 @@ def share_learned(algorithm, env, steps=3000, **job):
     return (scores["return_mean"] - scores["random_return_mean"]) / (4 - scores["random_return_mean"])
 
 
+@pytest.mark.slow_but_for_main_algorithms
 @pytest.mark.parametrize(("algorithm", "env"), FITS)
 def test_factored_and_hybrid_actions_are_learned(algorithm, env):
     assert share_learned(algorithm, env, **HERE) > 0.6

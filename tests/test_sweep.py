@@ -83,6 +83,7 @@ def test_a_killed_sweep_ends_like_an_unbroken_one_and_like_train(own_task):
     assert learned("alone") == learned("broken/trials/qmix/seed-1") != learned("broken/trials/qmix/seed-2")
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_a_trial_with_a_remote_runner(own_task):
     Path("slow").touch()
     job = (*OWN, "algorithm=vdn", "seeds=[1, 2, 3, 4]", "resources.env_runners=1")
