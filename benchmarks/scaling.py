@@ -61,11 +61,11 @@ def command_cost(verb: str, job: dict[str, Any]) -> tuple[float, float]:
 
 
 @app.command()
-def teams(seconds: float = 1.5) -> None:
+def teams(only: list[str] | None = None, seconds: float = 1.5) -> None:
     """Training steps a second, by team size, and on mpe2's own spread."""
-    sizes = (2, 10, 50)
+    sizes = (2, 10, 50, 200)
     print_row("Algorithm", *(f"{size} agents" for size in sizes), "mpe2, 3 agents", header=True)
-    for name in METHODS:
+    for name in only or METHODS:
         jobs = [*(spread_job(name, size) for size in sizes), spread_job(name, outside=True)]
         print_row(f"`{name}`", *(steps_per_second(name, job, seconds) for job in jobs))
 
@@ -80,22 +80,23 @@ def crowd(algorithm: str, agents: int = 100, steps: int = 100_000, seed: int = 9
     speed, scores = built.env_steps / (process_time() - began), built.evaluate(test=True)
     built.stop()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    print_row(f"`{algorithm}`", str(agents), f"{speed:,.0f} steps/s", f"{peak:.1f} GB", f"{scores['return_mean']:.0f}")
+    returns = f"{scores['return_mean']:.0f}", f"{scores['random_return_mean']:.0f} at random"
+    print_row(f"`{algorithm}`", str(agents), f"{speed:,.0f} steps/s", f"{peak:.1f} GB", *returns)
 
 
 @app.command()
 def cores(seconds: float = 2) -> None:
     """Training steps a second by the clock, with `resources.threads` at 1 and at 2. Nothing else may run."""
     smax = {"env": "smax", "env_config": {"map": "5m_vs_6m"}}
-    jobs = {
-        "on box-pushing": ("masac_lv", {"env": "box_pushing"}),
-        "on the grid": ("mrrc", {"env": "grid_predator_prey"}),
-        "on SMAX 5m_vs_6m": ("pqn", smax),
-        "with 100 agents": ("mrrc", spread_job("mrrc", 100)),
-        "with widths of 256": ("masac", spread_job("masac") | {"training": {"actor_width": 256, "critic_width": 256}}),
-    }
+    jobs = [
+        ("masac_lv", "on box-pushing", {"env": "box_pushing"}),
+        ("mrrc", "on the grid", {"env": "grid_predator_prey"}),
+        *((name, "on SMAX 5m_vs_6m", smax) for name in ("pqn", "qmix", "mappo", "mrrc")),
+        ("mrrc", "with 100 agents", spread_job("mrrc", 100)),
+        ("masac", "with widths of 256", spread_job("masac") | {"training": {"actor_width": 256, "critic_width": 256}}),
+    ]
     print_row("Run", "One thread", "Two", header=True)
-    for title, (name, job) in jobs.items():
+    for name, title, job in jobs:
         speeds = (steps_per_second(name, job | {"resources": {"threads": n}}, seconds, perf_counter) for n in (1, 2))
         print_row(f"`{name}` {title}", *speeds)
 
