@@ -20,6 +20,8 @@ WORK: list[tuple[str, str, dict[str, Any], dict[str, Any]]] = [
     ("mappo", "smax", {"map": "2s3z"}, {}),
     ("qmix", "smax", {"map": "2s3z"}, {}),
     ("qmix", "smax", {"map": "27m_vs_30m"}, {}),
+    ("pqn", "smax", {"map": "2s3z"}, {}),
+    ("pqn", "smax", {"map": "2s3z"}, {"num_envs": 4096}),
     ("masac_lv", "box_pushing", {}, WIDE | {"batch_size": 1024}),
     ("mappo", "smax", {"map": "2s3z"}, WIDE | {"num_envs": 1024}),
 ]
