@@ -7,15 +7,11 @@ import sys
 
 from ray.cluster_utils import Cluster
 
+from rl_service.rllib.cluster import until_started
 
-def add_node(cluster, cpus, tries=3):
-    """A raylet ends itself if its agents take 15 s to start, as they may on a busy machine. No setting changes that."""
-    try:
-        cluster.add_node(num_cpus=int(cpus), object_store_memory=10**8, include_dashboard=False)
-    except Exception as error:
-        if tries == 1 or "timed out during startup" not in str(error):
-            raise
-        add_node(cluster, cpus, tries - 1)
+
+def add_node(cluster, cpus):
+    until_started(lambda: cluster.add_node(num_cpus=int(cpus), object_store_memory=10**8, include_dashboard=False))
 
 
 if __name__ == "__main__":

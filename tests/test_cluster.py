@@ -7,14 +7,15 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from unittest.mock import Mock
 
 import psutil
 import pytest
 from support import TESTS, launch, mlflow_runs, wait_for
 
-from rl_service.rllib.cluster import private_environment
+from rl_service.rllib.cluster import private_environment, until_started
 from rl_service.runs.metrics import read_rows
 
 RAY = str(Path(sys.executable).with_name("ray"))
@@ -55,26 +56,39 @@ def listening(port):
         return client.connect_ex(("127.0.0.1", port)) == 0
 
 
+def start_head(stack, environment):
+    """The dashboard's address, once the head takes jobs. It runs until `stack` closes."""
+    names = "port", "dashboard-port", "dashboard-agent-listen-port", "ray-client-server-port"
+    ports = {name: free_port() for name in names}
+    head = [RAY, "start", "--head", "--block", "--num-cpus=2", *(f"--{name}={port}" for name, port in ports.items())]
+    process = stack.enter_context(running(head, environment))
+    if not any("Ray runtime started" in line for line in process.stdout):
+        raise RuntimeError("The head timed out during startup, or failed: see its standard error")
+    wait_for(lambda: listening(ports["dashboard-agent-listen-port"]), process)  # it takes jobs, and starts last
+    return f"http://127.0.0.1:{ports['dashboard-port']}"
+
+
+def test_a_node_that_times_out_is_started_again_but_not_for_ever():
+    slow = Exception("The current node timed out during startup.")
+    assert until_started(Mock(side_effect=[slow, slow, "node"])) == "node"
+    for failures in ([slow] * 3, [OSError("No space left on device")]):
+        with pytest.raises(Exception, match=str(failures[0])):
+            until_started(Mock(side_effect=[*failures, "node"]))
+
+
 def test_jobs_submitted_to_a_head_outlive_their_directory(private, tmp_path):
     (tmp_path / "project/envs").mkdir(parents=True)
     shutil.copy(TESTS / "toys.py", "project/envs/mine.py")
     Path("project/job.yaml").write_text("algorithm: mappo\nenv: envs.mine:Duel\nself_play: true\nsteps: 4000\n")
-    ports = {
-        name: free_port()
-        for name in ("port", "dashboard-port", "dashboard-agent-listen-port", "ray-client-server-port")
-    }
-    head = [RAY, "start", "--head", "--block", "--num-cpus=2", *(f"--{name}={port}" for name, port in ports.items())]
-    submit = [RAY, "job", "submit", f"--address=http://127.0.0.1:{ports['dashboard-port']}", "--working-dir=.", "--"]
-
     search = "seeds=1", "search.trials=1"
 
     def job(*arguments, **changes):
-        command = [*submit, "rl-service", *map(str, arguments)]
+        command = [RAY, "job", "submit", f"--address={address}", "--working-dir=.", "--", "rl-service"]
+        command += map(str, arguments)
         return subprocess.run(command, env=private | changes, cwd="project", capture_output=True, text=True)
 
-    with running(head, private) as process:
-        assert any("Ray runtime started" in line for line in process.stdout)
-        wait_for(lambda: listening(ports["dashboard-agent-listen-port"]), process)  # it takes jobs, and starts last
+    with ExitStack() as stack:
+        address = until_started(lambda: start_head(stack, private))
         for arguments in (
             ("train", "job.yaml", "resources.env_runners=1", "--out", tmp_path / "shared/run"),
             ("sweep", "job.yaml", *search, f"init_from={tmp_path}/shared/run", "--out", tmp_path / "shared/sweep"),

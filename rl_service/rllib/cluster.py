@@ -6,8 +6,9 @@ import os
 import secrets
 import site
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -50,6 +51,16 @@ def private_environment(home: Path) -> dict[str, str]:
     }
 
 
+def until_started[T](start_node: Callable[[], T], tries: int = 3) -> T:
+    """A node ends itself if its agents take 15 s to start, as they may on a busy machine. No setting changes that."""
+    try:
+        return start_node()
+    except Exception as error:  # Ray raises nothing narrower
+        if tries == 1 or "timed out during startup" not in str(error):
+            raise
+    return until_started(start_node, tries - 1)
+
+
 def start_ray(cpus: int = 0) -> None:
     """Join `RAY_ADDRESS` if it is set. Else start a private Ray of `cpus` slots or more, until this process ends."""
     if ray.is_initialized():
@@ -65,14 +76,10 @@ def start_ray(cpus: int = 0) -> None:
     ray_constants.ENABLE_RAY_CLUSTER = False  # read when Ray was imported
     # Ray alone would count the cores that taskset or Slurm withholds.
     cores = min(int(ray._private.utils.get_num_cpus()), os.process_cpu_count() or 1)
+    private = {"address": "local", "num_cpus": max(cpus, cores), "include_dashboard": False}
+    at_home = {"env_vars": {"HOME": real_home}}  # users' environments keep their own files there
     try:
-        ray.init(
-            address="local",
-            num_cpus=max(cpus, cores),
-            include_dashboard=False,
-            runtime_env={"env_vars": {"HOME": real_home}},  # users' environments keep their own files there
-            **quiet,
-        )
+        until_started(partial(ray.init, runtime_env=at_home, **private, **quiet))
     finally:
         os.environ["HOME"] = real_home
 
