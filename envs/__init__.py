@@ -22,6 +22,8 @@ TASKS = {
     "box_pushing": "BoxPushing",
     "predator_prey": "PredatorPrey",
     "grid_predator_prey": "GridPredatorPrey",
+    "crosswind": "Crosswind",
+    "lure": "Lure",
     "spread": "Spread",
     "matrix_game": "MatrixGame",
     "smax": "SMAX",

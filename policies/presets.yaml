@@ -15,6 +15,8 @@ every_algorithm:
     built_in: &as_they_are {normalise_observations: false, standardise_rewards: false, stagger: false, encoder: flat}
     box_pushing: {steps: 500_000}
     predator_prey: {steps: 400_000}
+    crosswind: {steps: 200_000}
+    lure: {steps: 300_000}
     spread: {steps: 300_000, gamma: 0.9}
     matrix_game: {steps: 20_000}
     smax: {steps: 2_000_000, encoder: auto, optimiser: muon, layer_norm: true, orthogonal_init: true, standardise_rewards: true}

@@ -20,6 +20,8 @@ VARIANTS = [
     ("predator_prey", {}),
     ("predator_prey", {"scenario": 2, "scripted_prey": False}),
     ("grid_predator_prey", {"prey": 9, "size": 6}),
+    ("crosswind", {}),
+    ("lure", {"agents": 2, "size": 4}),
     ("spread", {}),
     ("spread", {"continuous": True, "agents": 5}),
     ("matrix_game", {"two_step": True, "payoff": [[0, 1, 1], [1, 8, 1], [1, 1, 1]]}),
@@ -119,6 +121,39 @@ class TestPredatorPrey:
         assert {round(float(reward) + 0.25, 4) for reward in out.team_reward[:, 0]} == paid
         assert out.team_reward[0, 1] == -10 * contacts
         assert out.metrics[0].tolist() == [contacts == 3, contacts == 1]
+
+
+class TestCrosswind:
+    def test_one_reading_leaves_what_bayes_rule_says(self):
+        left = 1 / (1 / 0.4**2 + 1 / 0.6**2)
+        result = play("crosswind", "scripts:trust_one_reading", 4000)
+        assert result["return_mean"] == pytest.approx(-2 * 50 * left, rel=0.04)
+
+    def test_all_readings_leave_what_bayes_rule_says(self):
+        env, total, seen = started("crosswind", 4000), 0, 0
+        left = 1 / (1 / 0.4**2 + np.arange(1, 51) / 0.6**2)
+        for variance in left.tolist():
+            seen = seen + env.out.observation
+            total += env.step(-seen * variance / 0.6**2).team_reward.mean()
+        assert total == pytest.approx(-2 * left.sum(), rel=0.04)
+
+
+class TestLure:
+    def test_the_gate_pays_from_when_the_last_agent_arrives(self):
+        steps = np.maximum(np.abs(np.indices((11, 11)).reshape(2, -1).T - [6, 5]).sum(1), 1)
+        ceiling = sum(np.mean(steps <= step) ** 3 for step in range(1, 41))
+        assert play("lure", "scripts:walk_to_gate", 2000)["return_mean"] == pytest.approx(ceiling, abs=0.15)
+
+    @pytest.mark.parametrize("script", ["random", "scripts:walk_to_food"])
+    def test_neither_chance_nor_greed_pays_the_team(self, script):
+        assert play("lure", script)["return_mean"] < 0.05
+
+    @pytest.mark.parametrize(("last", "own", "team"), [(STAY, -0.1, 1), (3, 1, 0), (1, -0.2, 0)])
+    def test_an_agent_gains_by_leaving_the_gate_for_the_food(self, last, own, team):
+        env = started("lure")
+        env.world.cell[:] = [6, 5]
+        out = env.step(np.array([[STAY, STAY, last]]))
+        assert (out.individual_reward[0, 2], out.team_reward[0, 0]) == pytest.approx((own, team))
 
 
 class TestGrid:

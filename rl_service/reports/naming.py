@@ -13,6 +13,8 @@ NAMES = {
     "box_pushing": "Box-pushing",
     "predator_prey": "Predator-prey",
     "grid_predator_prey": "Grid predator-prey",
+    "crosswind": "Crosswind",
+    "lure": "Lure",
     "spread": "Spread",
     "matrix_game": "Matrix game",
     "smax": "SMAX",

@@ -1,0 +1,11 @@
+# Our own task for MASAC-LV's premise: each method's defaults, and the winner of an equal search
+env: crosswind
+seeds: 8
+evaluation: {episodes: 1000, periodic_episodes: 100}
+search: {trials: 8, seeds: 1}
+grid:
+  algorithm: [masac_lv, no_intrinsic, noise_latent, masac, mappo, recurrent_mappo]
+per_algorithm:
+  no_intrinsic: {algorithm: masac_lv, training: {lambda2: 0}}
+  noise_latent: {algorithm: masac_lv, training: {noise_latent: true}}
+  recurrent_mappo: {algorithm: mappo, training: {recurrent: true}}
