@@ -64,10 +64,12 @@ def command_cost(verb: str, job: dict[str, Any]) -> tuple[float, float]:
 def teams(only: list[str] | None = None, seconds: float = 1.5) -> None:
     """Training steps a second, by team size, and on mpe2's own spread."""
     sizes = (2, 10, 50, 200)
+    jobs = {  # first, so that a wrong name costs no wait
+        name: [*(spread_job(name, size) for size in sizes), spread_job(name, outside=True)] for name in only or METHODS
+    }
     print_row("Algorithm", *(f"{size} agents" for size in sizes), "mpe2, 3 agents", header=True)
-    for name in only or METHODS:
-        jobs = [*(spread_job(name, size) for size in sizes), spread_job(name, outside=True)]
-        print_row(f"`{name}`", *(steps_per_second(name, job, seconds) for job in jobs))
+    for name, own in jobs.items():
+        print_row(f"`{name}`", *(steps_per_second(name, job, seconds) for job in own))
 
 
 @app.command()
