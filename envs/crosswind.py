@@ -17,7 +17,8 @@ AGENTS = 2
 
 class CrosswindSettings(Settings):
     wind: float = setting(0.4, "Standard deviation, on each axis, of the wind that an episode draws", ge=0)
-    gust: float = setting(0.6, "The same of the gust that each step adds to the leaf's velocity", ge=0)
+    gust: float = setting(0.6, "The same of the gust that each step adds to a leaf's velocity", ge=0)
+    same_leaf: bool = setting(False, "Both agents watch one leaf, instead of one each")
     episode_limit: int = setting(50, "Steps in an episode", ge=1)
 
 
@@ -31,9 +32,10 @@ class World(NamedTuple):
 
 @njit(cache=True)
 def observe(c: CrosswindSettings, wind: np.ndarray, observation: np.ndarray, rng: np.random.Generator) -> None:
-    """Both agents see the same leaf, so that only memory can tell more than one's own view does."""
     for axis in range(2):
         observation[:, axis] = wind[axis] + c.gust * rng.standard_normal()
+        if not c.same_leaf:
+            observation[1, axis] = wind[axis] + c.gust * rng.standard_normal()
 
 
 @njit(cache=True)
@@ -69,6 +71,6 @@ class Crosswind(Task):
         return World(np.zeros((self.copies, 2)), np.zeros((self.copies, 2)))
 
     def render(self, copy: int = 0) -> np.ndarray:
-        """The kite is blue, and belongs on the grey centre. The leaf's velocity is amber."""
-        leaf, kite = self.out.observation[copy, 0], self.world.strain[copy]
-        return draw_discs([((0, 0), 0.16, GREY), (leaf, 0.06, AMBER), (kite, 0.12, BLUE)], -2, 2)
+        """The kite is blue, and belongs on the grey centre. The leaves' velocities are amber."""
+        leaves = [(leaf, 0.06, AMBER) for leaf in self.out.observation[copy]]
+        return draw_discs([((0, 0), 0.16, GREY), *leaves, (self.world.strain[copy], 0.12, BLUE)], -2, 2)

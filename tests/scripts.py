@@ -55,11 +55,6 @@ def chase_on_grid(observation, mask, rng):
     return np.where(mask, preference, -9).argmax(-1)
 
 
-def trust_one_reading(observation, mask, rng):
-    """The wind's mean given one step of the leaf."""
-    return np.clip(-observation * 0.4**2 / (0.4**2 + 0.6**2), -1, 1)
-
-
 def walk_to_gate(observation, mask, rng, column=6):
     east, north = column - observation[..., :11].argmax(-1), 5 - observation[..., 11:].argmax(-1)
     return np.select([north > 0, east > 0, north < 0, east < 0], [0, 1, 2, 3], 4)

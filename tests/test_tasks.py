@@ -123,19 +123,18 @@ class TestPredatorPrey:
         assert out.metrics[0].tolist() == [contacts == 3, contacts == 1]
 
 
-class TestCrosswind:
-    def test_one_reading_leaves_what_bayes_rule_says(self):
-        left = 1 / (1 / 0.4**2 + 1 / 0.6**2)
-        result = play("crosswind", "scripts:trust_one_reading", 4000)
-        assert result["return_mean"] == pytest.approx(-2 * 50 * left, rel=0.04)
-
-    def test_all_readings_leave_what_bayes_rule_says(self):
-        env, total, seen = started("crosswind", 4000), 0, 0
-        left = 1 / (1 / 0.4**2 + np.arange(1, 51) / 0.6**2)
-        for variance in left.tolist():
-            seen = seen + env.out.observation
-            total += env.step(-seen * variance / 0.6**2).team_reward.mean()
-        assert total == pytest.approx(-2 * left.sum(), rel=0.04)
+@pytest.mark.parametrize(
+    ("leaves", "remembered", "best"), [(1, 1, -11.1), (1, 50, -2.12), (2, 1, -8.47), (2, 50, -1.24)]
+)
+def test_crosswind_leaves_what_bayes_rule_says(leaves, remembered, best):
+    """Each agent reads only its own leaf: the mean of their pulls does the pooling."""
+    env, readings, paid, expected = started("crosswind", 4000, same_leaf=leaves == 1), [], 0, 0
+    for _ in range(50):
+        readings = [*readings, env.out.observation.copy()][-remembered:]
+        variance = 1 / (1 / 0.4**2 + leaves * len(readings) / 0.6**2)
+        paid += env.step(np.clip(-sum(readings) * leaves * variance / 0.6**2, -1, 1)).team_reward.mean()
+        expected -= 2 * variance
+    assert expected == pytest.approx(best, rel=0.01) and paid == pytest.approx(best, rel=0.1)
 
 
 class TestLure:
