@@ -242,6 +242,13 @@ def test_a_search_is_reported_by_its_fresh_seeds_alone():
     assert columns(report("runs"), "final", "setting", "seeds", "mean") == [("MASAC-LV (tuned)", 2, 2)]
 
 
+def test_a_searchs_defaults_are_not_called_tuned():
+    write_sweep("s", ({"training.tau": 2}, [3], "confirmation"), ({"training.tau": 4}, [1], "confirmation"))
+    listing = Path("s/sweep.json")
+    listing.write_text(listing.read_text().replace('"label": "4"', '"label": "masac_lv default"'))
+    assert columns(report("s"), "final", "setting") == [("MASAC-LV, tau=2 (tuned)",), ("MASAC-LV, tau=4 (default)",)]
+
+
 def test_seeds_that_never_reach_a_threshold_count_as_the_slowest():
     write_sweep("s", ({"algorithm": "bsi"}, [3, 1.5, 0.1]), ({"algorithm": "isac"}, [3, 0.1, 0.1]))
     found = report("s", threshold=1)

@@ -168,6 +168,6 @@ def _named(settings: Sequence[Setting], metric: str) -> dict[Setting, Entry]:
     jobs = [setting.job for setting in settings]
     keys = naming.telling_keys(jobs, {key for setting in settings for key in setting.swept})
     return {
-        setting: Entry(setting, metric, f"{name} (tuned)" if setting.role == "confirmation" else name, keys)
+        setting: Entry(setting, metric, name + setting.mark, keys)
         for setting, name in zip(settings, naming.titles(jobs, "algorithm", keys), strict=True)
     }

@@ -47,6 +47,13 @@ class Setting:
         return self.swept.get("algorithm", self.job["algorithm"]) != self.job["algorithm"]
 
     @property
+    def mark(self) -> str:
+        """After a search, its defaults run on the winner's fresh seeds too. Their label says so."""
+        if self.role != "confirmation":
+            return ""
+        return " (default)" if self.label.endswith(" default") else " (tuned)"
+
+    @property
     def results(self) -> list[dict[str, float]]:
         finished = (run.result for run in self.runs.values() if run.result is not None)
         return [{name: value for name, value in result.items() if name != SAME_EPISODES} for result in finished]
