@@ -13,6 +13,11 @@ from rl_service.sweeps.grid import parse_grid
 PARTS = sorted(path.parent for path in TESTS.parent.glob("results/*/data"))
 
 
+def is_of(cell, setting):
+    """A search adds what it chose to its cell's label."""
+    return setting.label.startswith(f"{cell.label} ") if setting.role == "confirmation" else setting.label == cell.label
+
+
 def test_every_job_file_has_been_published():
     assert PARTS and {path.parent for path in TESTS.parent.glob("results/*/*.yaml")} == set(PARTS)
 
@@ -24,10 +29,11 @@ def test_every_seed_of_every_setting_has_a_curve_and_a_result(part):
         grid = parse_grid(load_job([str(path)]), {})
         for cell in grid.cells:
             asked = json.loads(json.dumps(flattened(cell.job | {"resources": {}})))
-            [setting] = [own for own in published if own.label == cell.label and asked.items() <= own.job.items()]
-            assert list(setting.runs) == grid.seeds
-            assert all(
-                run.result and run.rows[-1]["env_steps"] >= setting.job["steps"] for run in setting.runs.values()
-            )
-            found[setting] += 1
+            settings = [own for own in published if is_of(cell, own) and asked.items() <= own.job.items()]
+            assert 1 <= len(settings) <= grid.confirmed
+            for setting in settings:
+                assert list(setting.runs) == grid.seeds
+                steps = setting.job["steps"]
+                assert all(run.result and run.rows[-1]["env_steps"] >= steps for run in setting.runs.values())
+            found.update(settings)
     assert found == Counter(published)
