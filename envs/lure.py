@@ -71,8 +71,8 @@ class Lure(Task):
     Settings, Constants, start_kernel, advance_kernel = LureSettings, Constants, start, advance
 
     def describe(self) -> EnvSpec:
-        c, moves = self.settings, spaces.Discrete(len(MOVES))
-        return uniform_spec(agent_names("agent", c.agents), 2 * c.size, moves, episode_limit=c.episode_limit)
+        c, agents = self.settings, agent_names("agent", self.settings.agents)
+        return uniform_spec(agents, 2 * c.size, spaces.Discrete(len(MOVES)), episode_limit=c.episode_limit)
 
     def new_world(self) -> World:
         return World(np.zeros((self.copies, self.settings.agents, 2), np.int64))
