@@ -284,7 +284,8 @@ algorithms:
     default: &mrrc
       <<: *cooperative
       spread: {steps_per_update: 64, actor_lr: 8e-3, critic_lr: 4.5e-3, entropy_weight: 0.8}
-      grid_predator_prey: {actor_lr: 4e-3, entropy_weight: 0.17}
+      grid_predator_prey: # without the penalty the policies saturate, and catch alone whatever the critic learns
+        {actor_lr: 4e-3, critic_lr: 2e-3, tau: 0.1, target_every: 1, entropy_weight: 0.17, kl_weight: 3, output_penalty: 0.1}
       smax: {<<: *mrrc_smax, conversion: false, kl_weight: 3, handover: 0.1}
       outside: {<<: *mrrc_outside, conversion: false, handover: 0.1}
       spread_crowd: {<<: *mrrc_crowd, conversion: false, kl_weight: 3, handover: 0.1}

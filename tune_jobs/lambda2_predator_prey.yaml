@@ -1,5 +1,6 @@
 # MASAC-LV's λ₂ ablation on predator-prey scenario 2 (Fig. 9)
 extends: masac_lv_predator_prey
+training: {relative_intrinsic: true} # unscaled, the term is at most a few hundredths of the reward
 grid:
   algorithm: [masac_lv]
   env_config: [{scenario: 2}]

@@ -2,4 +2,4 @@
 extends: lambda2_predator_prey
 seed: 401
 resources: {lean_checkpoints: true}
-training: {optimism: 0.9}
+training: {optimism: 0.9, relative_intrinsic: false}
