@@ -4,19 +4,17 @@ import os
 import resource
 import subprocess
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter, process_time
 from typing import Any
 
 import typer
+from rates import build, learning, steps_per_second
 from tables import print_row
 
-from rl_service import algorithm_classes
 from rl_service.jobs.files import to_yaml
 from rl_service.policies import METHODS, method_class
-from rl_service.policies.method import OffPolicySettings
 
 app = typer.Typer(help=__doc__, add_completion=False)
 
@@ -26,24 +24,6 @@ def spread_job(algorithm: str, agents: int = 3, outside: bool = False) -> dict[s
     if outside:
         return {"env": "mpe/simple_spread_v4", "env_config": {"N": agents, "continuous_actions": continuous}}
     return {"env": "spread", "env_config": {"agents": agents, "continuous": continuous}}
-
-
-def build(algorithm: str, **job: Any) -> Any:
-    return algorithm_classes(algorithm)[1]().job(**job).build_algo()
-
-
-def steps_per_second(
-    algorithm: str, job: dict[str, Any], seconds: float, clock: Callable[[], float] = process_time
-) -> str:
-    at_once = {"warmup_steps": 0} if issubclass(method_class(algorithm).Settings, OffPolicySettings) else {}
-    built = build(algorithm, **job | {"training": at_once | job.get("training", {})})
-    for _ in range(2):  # until replay holds a window, and the tapes are recorded
-        built.training_step()
-    first_step, began = built.env_steps, clock()
-    while (spent := clock() - began) < seconds:
-        built.training_step()
-    built.stop()
-    return f"{(built.env_steps - first_step) / spent:,.0f}"
 
 
 def command_cost(verb: str, job: dict[str, Any]) -> tuple[float, float]:
@@ -69,7 +49,7 @@ def teams(only: list[str] | None = None, seconds: float = 1.5) -> None:
     }
     print_row("Algorithm", *(f"{size} agents" for size in sizes), "mpe2, 3 agents", header=True)
     for name, own in jobs.items():
-        print_row(f"`{name}`", *(steps_per_second(name, job, seconds) for job in own))
+        print_row(f"`{name}`", *(f"{steps_per_second(learning(name, **job), seconds):,.0f}" for job in own))
 
 
 @app.command()
@@ -99,8 +79,8 @@ def cores(seconds: float = 2) -> None:
     ]
     print_row("Run", "One thread", "Two", header=True)
     for name, title, job in jobs:
-        speeds = (steps_per_second(name, job | {"resources": {"threads": n}}, seconds, perf_counter) for n in (1, 2))
-        print_row(f"`{name}` {title}", *speeds)
+        builds = (learning(name, **job, resources={"threads": threads}) for threads in (1, 2))
+        print_row(f"`{name}` {title}", *(f"{steps_per_second(built, seconds, perf_counter):,.0f}" for built in builds))
 
 
 @app.command()
