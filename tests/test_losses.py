@@ -118,6 +118,7 @@ class TestMRRC:
     @pytest.fixture(autouse=True)
     def trained(self, monkeypatch):
         settings = {"td_lambda": self.TRACE, "schedule_steps": 4000, "conversion": True, "entropy_weight": 0.3}
+        settings |= {"kl_weight": 1, "output_penalty": 0}
         self.method, self.batch = trained_method("mrrc", "discrete", self.STEPS, **settings, previous_action=True)
         self.batch.alive[0, 2:, ::3] = False
         self.steps = self.batch.now.valid.nonzero().tolist()

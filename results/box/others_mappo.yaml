@@ -1,0 +1,5 @@
+# MAPPO on the other three distributions
+extends: others.yaml
+seed: 501
+grid:
+  algorithm: [mappo]
