@@ -1,4 +1,4 @@
-"""Times a few seconds of each setting of a sweep, and prints what training all its seeds would cost on this machine.
+"""Times a few seconds of each setting of a sweep, and prints what training all its trials would cost on this machine.
 
 python benchmarks/sweep_cost.py mrrc_starcraft env_config.map=2s3z
 """
@@ -18,9 +18,9 @@ def main(arguments: list[str], seconds: float = 2) -> None:
     for cell in grid.cells:
         built = learning(**cell.job)
         rate = steps_per_second(built, seconds)
-        total += (hours := len(grid.seeds) * built.plan.steps / rate / 3600)
-        print_row(cell.label, f"{rate:,.0f}", len(grid.seeds), f"{hours:.2f}")
-    print_row("All", "", len(grid.cells) * len(grid.seeds), f"{total:.1f}")
+        total += (hours := grid.trials_per_cell * built.plan.steps / rate / 3600)
+        print_row(cell.label, f"{rate:,.0f}", grid.trials_per_cell, f"{hours:.2f}")
+    print_row("All", "", len(grid.cells) * grid.trials_per_cell, f"{total:.1f}")
 
 
 if __name__ == "__main__":
