@@ -1,4 +1,4 @@
-# Five values of λ₂ on scenario 2; with optimism, since without it too few seeds capture to tell them apart
+# Five values of λ₂ on scenario 2, unscaled and with optimism
 extends: lambda2_predator_prey
 seed: 401
 resources: {lean_checkpoints: true}
