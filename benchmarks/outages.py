@@ -92,6 +92,7 @@ def object_store(folder: Path) -> Server:
         "-s3",
         "-s3.port.iceberg=0",
         "-master.volumeSizeLimitMB=1024",
+        "-volume.max=32",  # its own use takes 7 of the default 8, and the checkpoints outgrow one
     ]
     command = [
         "weed",
