@@ -39,12 +39,13 @@ def train(algorithm: str, seed: int, out: Path) -> dict:
 
 
 def main(
+    algorithm: Annotated[list[str], typer.Option(help="Give it once for each algorithm.")] = [*METHODS],  # noqa: B006
     seed: Annotated[list[int], typer.Option(help="Give it once for each seed.")] = [301, 302],  # noqa: B006
     out: Path = Path("runs/learning"),
     cores: int = 2,
 ) -> None:
     with ThreadPoolExecutor(cores) as pool:
-        runs = {name: [pool.submit(train, name, own, out) for own in seed] for name in METHODS}
+        runs = {name: [pool.submit(train, name, own, out) for own in seed] for name in algorithm}
     print_row("Algorithm", "Actions", "Steps", "Random play", "Return, by seed", header=True)
     for name, futures in runs.items():
         results = [future.result() for future in futures]
