@@ -5,6 +5,7 @@ import signal
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import psutil
@@ -15,6 +16,7 @@ from tiny import small
 from rl_service import InputError, TrainingError
 from rl_service.envs import EnvMaker
 from rl_service.envs.outside.adapter import process_count
+from rl_service.envs.outside.lookup import find_factory
 
 AUTO = {"env_processes": "auto"}
 
@@ -111,3 +113,17 @@ def test_a_slow_run_shows_progress_and_no_process_outlives_its_kill():
     process.send_signal(signal.SIGKILL)
     process.communicate()
     wait_for(lambda: not alive(), seconds=20)
+
+
+def test_a_factory_may_use_tunes_registry_while_ray_runs(monkeypatch):
+    """In a fork, Ray's client never answers."""
+    from ray import tune
+    from ray.experimental import internal_kv
+
+    def make():
+        tune.register_env("lamps", lambda config: find_factory("shapes:Lamps", [])())
+        return find_factory("lamps", [])()
+
+    monkeypatch.setattr(internal_kv, "global_gcs_client", Mock(spec=[]))  # which raises at any call
+    monkeypatch.setattr(tune.registry._global_registry, "_prefix", "job")  # or it would start Ray to ask
+    assert EnvMaker(make).resolved().teams == EnvMaker("shapes:Lamps").resolved().teams

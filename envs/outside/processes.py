@@ -125,6 +125,8 @@ def _serve(target: Any, connection: Any, lifeline: int) -> NoReturn:
         sys.stdout, sys.stderr = (getattr(file, "rich_proxied_file", file) for file in (sys.stdout, sys.stderr))
         if torch := sys.modules.get("torch"):
             torch.set_num_threads(1)  # its pool of threads stayed behind
+        if ray_store := sys.modules.get("ray.experimental.internal_kv"):
+            ray_store._internal_kv_reset()  # so did its client's, and Tune's registry would wait on them for ever
         while True:
             method, arguments = connection.recv()
             started = time.monotonic()
