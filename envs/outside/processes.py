@@ -126,7 +126,7 @@ def _serve(target: Any, connection: Any, lifeline: int) -> NoReturn:
         if torch := sys.modules.get("torch"):
             torch.set_num_threads(1)  # its pool of threads stayed behind
         if ray_store := sys.modules.get("ray.experimental.internal_kv"):
-            ray_store._internal_kv_reset()  # so did its client's, and Tune's registry would wait on them for ever
+            ray_store._internal_kv_reset()  # Tune's registry would wait for ever on a client that a fork breaks
         while True:
             method, arguments = connection.recv()
             started = time.monotonic()
